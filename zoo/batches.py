@@ -1,0 +1,146 @@
+"""One period of a prepared log, as batches of requests."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from zoo.buckets import choose_shapes
+from zoo.timelines import Timelines
+
+Batch = tuple[dict[str, Any], dict[str, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Bucket:
+    """The rows that share a batch shape. A row is a request, or a part of one that has many candidates."""
+
+    shape: tuple[int, int, int]  # rows, events, candidates
+    request: np.ndarray
+    skipped: np.ndarray  # the request's candidates that earlier rows hold
+
+
+_Plan = tuple[_Bucket, np.ndarray]
+
+
+class Batches(Sequence[Batch]):
+    """The batches of one period, gathered from the timelines as they are needed.
+
+    A batch is `(inputs, labels, weights)`: inputs as `Spec.input_signature` describes them, `[B, C]` for each
+    label, and `[B, C]` weights that are 0 on padding. Requests of a similar size are batched together.
+
+    Attributes:
+        spec: How the log was encoded.
+        rows: The period's 0-based positions in the log, ascending.
+        index: The log's index at `rows`.
+    """
+
+    def __init__(self, timelines: Timelines, period: int, batch_size: int, log_index: pd.Index) -> None:
+        self.spec = timelines.spec
+        self._timelines = timelines
+        events = timelines.events
+        places = np.flatnonzero(events.period == period)
+        self._places = places[np.argsort(events.row[places])]
+        self.rows = events.row[self._places]
+        self.index = log_index[self.rows]
+
+        requests = np.flatnonzero(events.period[timelines.lead] == period)
+        lengths = {name: window.length[requests] for name, window in timelines.windows.items()}
+        self._longest = {name: max(int(length.max()), 1) for name, length in lengths.items()}
+        counts = timelines.count[requests]
+        shapes, shape_of = choose_shapes(np.maximum.reduce(list(lengths.values())), counts, batch_size)
+        self._buckets = []
+        for number, (width, slots) in enumerate(shapes.tolist()):
+            members = requests[shape_of == number]
+            parts = -(-timelines.count[members] // slots)
+            part = np.arange(parts.sum()) - np.repeat(np.cumsum(parts) - parts, parts)
+            height = min(batch_size // slots, len(part))
+            self._buckets.append(_Bucket((height, width, slots), np.repeat(members, parts), part * slots))
+        self._plans = self._plan()
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        """The period's labels, in the log's order."""
+        return pd.DataFrame(self._timelines.events.labels[self._places], self.index, self.spec.schema.labels)
+
+    @property
+    def users(self) -> np.ndarray:
+        """A number for each row's user, in the log's order."""
+        return self._timelines.events.user[self._places]
+
+    def __len__(self) -> int:
+        return len(self._plans)
+
+    def __getitem__(self, number: int) -> Batch:  # type: ignore[override]
+        return self._gather(*self._plans[number])
+
+    def __repr__(self) -> str:
+        return f"Batches({len(self.rows):,} rows in {len(self):,} batches)"
+
+    def shuffled(self, seed: int) -> Iterator[Batch]:
+        """Epoch after epoch without end, each of `len(self)` batches and in an order of its own."""
+        rng = np.random.default_rng(seed)
+        while True:
+            yield from itertools.starmap(self._gather, self._plan(rng))
+
+    def to_dataset(self, seed: int | None = None) -> tf.data.Dataset:
+        """One pass in a fixed order or, given a seed, the endless `shuffled` stream."""
+        per_candidate = tf.TensorSpec([None, None], tf.float32)
+        signature = self.spec.input_signature(), dict.fromkeys(self.spec.schema.labels, per_candidate), per_candidate
+        dataset = tf.data.Dataset.from_generator(
+            lambda: iter(self) if seed is None else self.shuffled(seed), output_signature=signature
+        )
+        size = len(self) if seed is None else tf.data.INFINITE_CARDINALITY
+        return dataset.apply(tf.data.experimental.assert_cardinality(size)).prefetch(2)
+
+    def in_log_order(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Turns a `[B, C]` array for each batch into one value for each of `rows`."""
+        slots = itertools.starmap(self._candidates, self._plans)
+        pairs = [(places[mask], output[mask]) for (places, mask), output in zip(slots, outputs, strict=True)]
+        places, values = map(np.concatenate, zip(*pairs, strict=True))
+        return values[np.argsort(self._timelines.events.row[places])]
+
+    def _plan(self, rng: np.random.Generator | None = None) -> list[_Plan]:
+        plans: list[_Plan] = []
+        positions = []
+        for bucket in self._buckets:
+            rows = np.arange(len(bucket.request)) if rng is None else rng.permutation(len(bucket.request))
+            parts = np.array_split(rows, -(-len(rows) // bucket.shape[0]))
+            plans += [(bucket, part) for part in parts]
+            if rng is not None:
+                positions.append((np.arange(len(parts)) + rng.random(len(parts))) / len(parts))
+        # Each bucket is spread evenly over the epoch, so that no stretch of it has only one kind of request.
+        return plans if rng is None else [plans[i] for i in np.argsort(np.concatenate(positions))]
+
+    def _candidates(self, bucket: _Bucket, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`[B, C]` places in the timelines' events, and which of them are real."""
+        height, _, slots = bucket.shape
+        real = np.arange(height) < len(rows)
+        rows = np.resize(rows, height)
+        request, slot = bucket.request[rows, None], bucket.skipped[rows, None] + np.arange(slots)
+        timelines = self._timelines
+        mask = (slot < timelines.count[request]) & real[:, None]
+        return timelines.candidates.take(timelines.first[request] + slot, mode="clip"), mask
+
+    def _gather(self, bucket: _Bucket, rows: np.ndarray) -> Batch:
+        timelines, schema = self._timelines, self.spec.schema
+        events = timelines.events
+        places, mask = self._candidates(bucket, rows)
+        requests, real = np.resize(bucket.request[rows], len(mask)), mask[:, 0]
+        inputs = {
+            "profile": {name: (events.ids[name][places[:, 0]] * real).astype(np.int64) for name in schema.profile},
+            "candidates": timelines.item_ids(places, mask),
+            "histories": {
+                name: timelines.history(name, requests, real, min(bucket.shape[1], longest))
+                for name, longest in self._longest.items()
+            },
+        }
+        weights = mask.astype(np.float32)
+        labels = {name: events.labels[places, i] * weights for i, name in enumerate(schema.labels)}
+        return inputs, labels, weights

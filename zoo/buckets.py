@@ -1,0 +1,61 @@
+"""Chooses the few batch shapes that a period is padded to."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+MAX_SHAPES = 6
+# Rough costs, in units of one history event passing through a model.
+_CANDIDATE_COST = 8.0
+_PAIR_COST = 0.1
+_COMPILE_COST = 1e6
+
+
+def choose_shapes(lengths: np.ndarray, counts: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Trades padding against compilation, which each shape needs once.
+
+    A request with more candidates than its shape holds takes several rows.
+
+    Args:
+        lengths: Each request's history length.
+        counts: Each request's number of candidates.
+        batch_size: The most candidates in a batch.
+
+    Returns:
+        The shapes, as `[shapes, 2]` pairs of events and candidates a row, and each request's place among them.
+    """
+    longest = max(int(lengths.max()), 1)
+    widths = np.unique(np.minimum(_ladder(8, longest), longest))
+    kind, kinds = pd.factorize(counts * len(widths) + np.searchsorted(widths, lengths), sort=True)
+    frequency = np.bincount(kind)
+    count, width = kinds // len(widths), widths[kinds % len(widths)]
+
+    usual = count[np.argsort(-frequency * count, kind="stable")[:16]]
+    slots = np.unique(np.minimum([*_ladder(1, int(count.max())), *usual], min(batch_size, count.max())))
+    shapes = np.array([(events, candidates) for events in widths for candidates in slots])
+    events, candidates = shapes.T[..., None]
+    row_cost = events + candidates * (_CANDIDATE_COST + _PAIR_COST * events)
+    cost = np.where(events >= width, frequency * np.ceil(count / candidates) * row_cost, np.inf)  # [shapes, kinds]
+
+    chosen = [int(cost.sum(axis=1).argmin())]
+    while len(chosen) < MAX_SHAPES:
+        wider = _improve(cost, [*chosen, chosen[0]])
+        if cost[chosen].min(axis=0).sum() - cost[wider].min(axis=0).sum() < _COMPILE_COST:
+            break
+        chosen = wider
+    used, shape_of_kind = np.unique(cost[chosen].argmin(axis=0), return_inverse=True)
+    return shapes[chosen][used], shape_of_kind[kind]
+
+
+def _improve(cost: np.ndarray, chosen: list[int]) -> list[int]:
+    """Replaces each shape in turn, from the last, by the one that best complements the others."""
+    for place in [*reversed(range(len(chosen)))] * 2:
+        others = cost[chosen[:place] + chosen[place + 1 :]].min(axis=0)
+        chosen[place] = int(np.minimum(cost, others).sum(axis=1).argmin())
+    return chosen
+
+
+def _ladder(low: int, high: int) -> list[int]:
+    """`low` times 1, 2, 3, 4, 6, 8, 12, ..., until `high` is passed."""
+    return sorted({low * factor * 2**power for power in range(high.bit_length() + 1) for factor in (1, 3)})

@@ -1,0 +1,39 @@
+"""Finds a table's columns, and words the errors about their values."""
+
+from __future__ import annotations
+
+import difflib
+
+import numpy as np
+import numpy.typing as npt
+import pandas as pd
+
+
+def find_column(table: pd.DataFrame, name: str, source: str = "the log") -> pd.Series:
+    """The column called `name`, or else the one that differs from it only in case or outer spaces."""
+    headers = [str(header) for header in table.columns]
+    places = [i for i, header in enumerate(headers) if header == name]
+    places = places or [i for i, header in enumerate(headers) if _folded(header) == _folded(name)]
+    if len(places) == 1:
+        return table.iloc[:, places[0]].rename(name)
+    if places:
+        raise ValueError(f"Column {name!r} appears {len(places)} times in {source}. Rename or drop the extra ones.")
+    close = difflib.get_close_matches(name, headers, n=1)
+    remedy = f"Did you mean {close[0]!r}?" if close else "Add it, or correct the name in the schema."
+    raise ValueError(f"Column {name!r} is not in {source}, which has {headers[:50]}. {remedy}")
+
+
+def refuse(column: pd.Series, faulty: npt.ArrayLike, problem: str, remedy: str) -> None:
+    """Raises a `ValueError` that shows the first value of `column` where `faulty` is true, if there is one."""
+    places = np.flatnonzero(faulty)
+    if not len(places):
+        return
+    first = column.iloc[places[:1]]
+    row, value = first.index.tolist()[0], first.tolist()[0]
+    shown = "an empty cell" if first.isna().all() else repr(value)[:80]
+    others = f" (and {len(places) - 1:,} more)" if len(places) > 1 else ""
+    raise ValueError(f"Column {column.name!r} has {shown} in row {row!r}{others}, {problem}. {remedy}")
+
+
+def _folded(header: str) -> str:
+    return header.strip().casefold()

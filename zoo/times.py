@@ -1,0 +1,157 @@
+"""Reads times, however the log writes them, as int64 Unix milliseconds."""
+
+from __future__ import annotations
+
+import datetime
+import time
+import warnings
+import zoneinfo
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+from pandas.tseries.api import guess_datetime_format
+
+from zoo.columns import refuse
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+# 1980 to 2200, in seconds. The span is under 1,000-fold, so at most one unit fits a number.
+_PLAUSIBLE = 315_532_800, 7_258_118_400
+_MAX_SECONDS = 10**11
+_ZONE_SUFFIX = r":\d\d(?:[.,]\d+)?\s*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How one log's times are read, in training and in serving.
+
+    Attributes:
+        unit: The stated unit of numbers. If `None`, it is the one that gives plausible dates.
+        zone: The zone of times that carry none. If `None`, the log is on a wall clock in an unknown zone.
+    """
+
+    unit: str | None
+    zone: str | None
+
+    @classmethod
+    def learn(cls, column: pd.Series, unit: str | None, zone: str | None) -> Clock:
+        """The clock of a log, given its time column and what the schema states."""
+        sample = _parse(column.iloc[:1000], ambiguity_matters=False)
+        if types.is_numeric_dtype(sample):
+            if unit is None:
+                # 2022042513 is also a plausible number of seconds, in 2034.
+                hours = pd.to_datetime(sample.astype(str), format="%Y%m%d%H", errors="coerce")
+                if hours.dt.year.between(1980, 2200).all():
+                    _refuse_number(sample, np.ones(len(sample), bool))
+            return cls(unit, zone or "UTC")
+        own = sample.dt.tz
+        if own is None or zone:
+            return cls(unit, zone)
+        return cls(unit, str(own) if isinstance(own, zoneinfo.ZoneInfo | datetime.timezone) else "UTC")
+
+    def read(self, column: pd.Series) -> np.ndarray:
+        """The column as Unix milliseconds, floored."""
+        if column.empty:
+            return np.zeros(0, np.int64)
+        times = _parse(column)
+        return self._from_numbers(times) if types.is_numeric_dtype(times) else self._from_datetimes(times)
+
+    def now(self) -> int:
+        """The present moment, in Unix milliseconds."""
+        if self.zone is None:
+            raise ValueError(
+                "`time` is required, because the log's times had no zone and 'now' cannot be placed among them. "
+                "Pass time= on the log's own clock, or train with Schema(time_zone=...)."
+            )
+        return time.time_ns() // 10**6
+
+    def show(self, milliseconds: int) -> str:
+        """A moment as the user would write it."""
+        moment = pd.Timestamp(milliseconds, unit="ms", tz=self.zone)
+        return str(moment.floor("s") if moment.microsecond == 0 else moment)
+
+    def _from_numbers(self, column: pd.Series) -> np.ndarray:
+        numbers = column.to_numpy(np.float64)
+        per_second = _PER_SECOND[self.unit or _infer_unit(column, numbers)]
+        too_far = ~(np.abs(numbers) < _MAX_SECONDS * per_second)
+        refuse(column, too_far, f"which is no date in time_unit={self.unit!r}", "Correct the value or the unit.")
+        if types.is_integer_dtype(column):
+            whole = column.to_numpy(np.int64)
+            return whole * 1000 if per_second == 1 else whole // (per_second // 1000)
+        # Through whole microseconds: 0.123 as a float can lie just below 123 milliseconds.
+        return np.round(numbers * (10**6 / per_second)).astype(np.int64) // 1000
+
+    def _from_datetimes(self, column: pd.Series) -> np.ndarray:
+        if column.dt.tz is None:
+            placed = column.dt.tz_localize(self.zone or "UTC", ambiguous="NaT", nonexistent="NaT")
+            problem = f"which clocks in {self.zone} skip or show twice"
+            refuse(column, placed.isna(), problem, "Give times with their UTC offset, or as Unix time.")
+        else:
+            placed = column
+            problem = "which has a zone, while the model's log had none"
+            refuse(column, [self.zone is None], problem, "Drop the zone, or train with Schema(time_zone=...).")
+        return placed.dt.tz_convert(None).dt.floor("ms").to_numpy("datetime64[ms]").view(np.int64)
+
+
+def _infer_unit(column: pd.Series, numbers: np.ndarray) -> str:
+    def plausible(values: np.ndarray, unit: str) -> np.ndarray:
+        return (values >= _PLAUSIBLE[0] * _PER_SECOND[unit]) & (values < _PLAUSIBLE[1] * _PER_SECOND[unit])
+
+    sample = numbers[:: max(1, len(numbers) // 1000)]
+    unit = max(_PER_SECOND, key=lambda unit: plausible(sample, unit).sum())
+    _refuse_number(column, ~plausible(numbers, unit))
+    return unit
+
+
+def _refuse_number(column: pd.Series, faulty: np.ndarray) -> None:
+    remedy = (
+        "If it is a count of seconds or a finer unit, state Schema(time_unit=...). "
+        "If it spells a date, convert it with pd.to_datetime(..., format='%Y%m%d')."
+    )
+    refuse(column, faulty, "which does not look like a Unix time between 1980 and 2200", remedy)
+
+
+def _parse(column: pd.Series, ambiguity_matters: bool = True) -> pd.Series:
+    """Numbers or datetimes, with nothing missing."""
+    refuse(column, column.isna(), "and every row needs a time", "Fill it in, or drop those rows.")
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(column.cat.categories.dtype)
+    if isinstance(column.dtype, pd.ArrowDtype):
+        column = pd.Series(column.tolist(), column.index, name=column.name)
+    column = column.infer_objects()
+    if types.is_datetime64_any_dtype(column) or (types.is_numeric_dtype(column) and not types.is_bool_dtype(column)):
+        return column
+    text = column.astype(str).str.strip()
+    if text.iloc[:1000].str.fullmatch(r"-?\d+(\.\d*)?").mean() > 0.5:
+        times = pd.to_numeric(text, errors="coerce")
+    else:
+        times = _parse_dates(text, ambiguity_matters)
+    remedy = "Write every time the same way: ISO 8601 (2024-03-25 14:05:00) or Unix time."
+    refuse(column, times.isna(), "which cannot be read as a time", remedy)
+    return times
+
+
+def _parse_dates(text: pd.Series, ambiguity_matters: bool) -> pd.Series:
+    """Datetimes, in the one spelling that fits the whole column. What does not fit becomes NaT."""
+    zoned = text.str.contains(_ZONE_SUFFIX)
+    refuse(text, zoned != zoned.iloc[0], "and only some times have a zone", "Give all of them a zone, or none.")
+    first = text.iloc[0]
+    if first[:4].isdigit():
+        spellings = {"ISO8601"}
+    else:
+        with warnings.catch_warnings(action="ignore"):  # pandas warns when `dayfirst` cannot hold
+            spellings = {guess_datetime_format(first, dayfirst=dayfirst) or "ISO8601" for dayfirst in (False, True)}
+    readings = [_to_datetime(text, spelling) for spelling in sorted(spellings)]
+    complete = [times for times in readings if times.notna().all()]
+    if len(complete) > 1 and ambiguity_matters:
+        remedy = "Convert the column with pd.to_datetime(..., dayfirst=True or False), or write ISO 8601."
+        refuse(text, complete[0] != complete[1], "in which day and month cannot be told apart", remedy)
+    return min(readings, key=lambda times: times.isna().sum())
+
+
+def _to_datetime(text: pd.Series, spelling: str) -> pd.Series:
+    try:
+        return pd.to_datetime(text, format=spelling, errors="coerce")
+    except ValueError:  # several offsets, as across a change to summer time
+        return pd.to_datetime(text, format=spelling, errors="coerce", utc=True)
