@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
 from zoo.buckets import choose_shapes
 from zoo.timelines import Timelines
@@ -88,16 +87,6 @@ class Batches(Sequence[Batch]):
         rng = np.random.default_rng(seed)
         while True:
             yield from itertools.starmap(self._gather, self._plan(rng))
-
-    def to_dataset(self, seed: int | None = None) -> tf.data.Dataset:
-        """One pass in a fixed order or, given a seed, the endless `shuffled` stream."""
-        per_candidate = tf.TensorSpec([None, None], tf.float32)
-        signature = self.spec.input_signature(), dict.fromkeys(self.spec.schema.labels, per_candidate), per_candidate
-        dataset = tf.data.Dataset.from_generator(
-            lambda: iter(self) if seed is None else self.shuffled(seed), output_signature=signature
-        )
-        size = len(self) if seed is None else tf.data.INFINITE_CARDINALITY
-        return dataset.apply(tf.data.experimental.assert_cardinality(size)).prefetch(2)
 
     def in_log_order(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
         """Turns a `[B, C]` array for each batch into one value for each of `rows`."""

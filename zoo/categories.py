@@ -48,6 +48,14 @@ def read_category(column: pd.Series, kind: Kind) -> tuple[np.ndarray, np.ndarray
     return merged.to_numpy(spelled.dtype), places[codes]
 
 
+def spell(column: pd.Series, kind: Kind) -> np.ndarray:
+    """Each row's value as the signature takes it."""
+    if kind == "int64" and column.dtype == np.int64:
+        return column.to_numpy()
+    distinct, places = read_category(column, kind)
+    return distinct[places]
+
+
 def _require_whole(column: pd.Series, codes: np.ndarray, values: np.ndarray) -> None:
     def rows(faulty: np.ndarray) -> np.ndarray:
         return np.append(faulty, False)[codes]

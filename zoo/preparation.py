@@ -129,7 +129,9 @@ def _identities(column: pd.Series, role: str) -> np.ndarray:
     """A number for each distinct id, which depends neither on the vocabulary nor on the rows' order."""
     kind = kind_of(column)
     values, places = read_category(column, kind)
-    refuse(column, (values == MISSING[kind])[places], f"and every row needs its {role}", "Fill it in, or drop those rows.")
+    refuse(
+        column, (values == MISSING[kind])[places], f"and every row needs its {role}", "Fill it in, or drop those rows."
+    )
     return places
 
 

@@ -1,0 +1,26 @@
+"""Checks of constructor arguments, with errors that name the argument and its value."""
+
+import numbers
+from typing import Any
+
+Tensor = Any
+Shape = tuple[Any, ...]
+
+
+def require_positive(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        values = value if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(each, numbers.Integral) and each >= 1 for each in values):
+            raise ValueError(f"`{name}` must be whole and at least 1. Received: {name}={value!r}")
+
+
+def require_rate(**arguments: float) -> None:
+    for name, value in arguments.items():
+        if not 0 <= value < 1:
+            raise ValueError(f"`{name}` must be at least 0 and below 1. Received: {name}={value!r}")
+
+
+def require_divisor(width: int, **arguments: int) -> None:
+    for name, value in arguments.items():
+        if width % value:
+            raise ValueError(f"`{name}` must divide the tokens' width, {width}. Received: {name}={value!r}")

@@ -1,0 +1,11 @@
+"""The rankers. Importing this package lets `keras.models.load_model` find them."""
+
+from zoo.models.bst import BST
+from zoo.models.bstdin import BSTDIN
+from zoo.models.ccformer import CCFormer
+from zoo.models.din import DIN
+from zoo.models.fields import EmbeddedHistory, Fields
+from zoo.models.ranker import Ranker
+from zoo.models.rowwise_adagrad import RowwiseAdagrad
+
+__all__ = ["BST", "BSTDIN", "DIN", "CCFormer", "EmbeddedHistory", "Fields", "Ranker", "RowwiseAdagrad"]

@@ -1,0 +1,38 @@
+"""Makes a token of each past event."""
+
+import keras
+import numpy as np
+from keras import ops
+
+from zoo.layers.arguments import Shape, Tensor
+from zoo.layers.projection import project
+
+# In milliseconds: any age at all, then 2 seconds to 2 years by doubling.
+_AGE_STEPS = np.array([1, *(1000 * 2**power for power in range(1, 27))], np.float32)
+_RANK_STEPS = 2 ** np.arange(8, dtype=np.int32)
+# One label must make itself heard beside many steps of age.
+_FEEDBACK_SCALE = 4.0
+
+
+class EventTokens(keras.layers.Layer):
+    """`item * (1 + code Wg) + code Ws + rank Wr`, where `code` holds the event's feedback and age.
+
+    The gate lets a skipped item count against its like, and an old one count less. An age or a rank in the
+    history is coded by the steps that it has passed, so neighbours share most of their embedding. A candidate,
+    of age 0 and with no feedback yet, has a code of zeros: its token is its item's vector.
+    """
+
+    def build(self, items_shape: Shape, feedback_shape: Shape) -> None:
+        shape = feedback_shape[-1] + len(_AGE_STEPS), items_shape[-1]
+        self.gate = self.add_weight(name="gate", shape=shape, initializer="zeros")
+        self.shift = self.add_weight(
+            name="shift", shape=shape, initializer=keras.initializers.RandomNormal(stddev=0.01)
+        )
+        self.rank = self.add_weight(name="rank", shape=(len(_RANK_STEPS), items_shape[-1]), initializer="zeros")
+
+    def call(self, items: Tensor, feedback: Tensor, age: Tensor) -> Tensor:
+        # Comparisons, not a logarithm, whose rounding differs between runtimes and would move ages across steps.
+        passed = ops.cast(ops.cast(age, "float32")[..., None] >= _AGE_STEPS, self.compute_dtype)
+        code = ops.concatenate([feedback * _FEEDBACK_SCALE, passed], axis=-1)
+        within = ops.cast(ops.arange(ops.shape(age)[1])[:, None] < _RANK_STEPS, self.compute_dtype)
+        return items * (1 + project(code, self.gate)) + project(code, self.shift) + ops.matmul(within, self.rank)

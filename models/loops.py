@@ -1,0 +1,170 @@
+"""`fit`, `evaluate` and `predict` over a prepared period."""
+
+import itertools
+import random
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from zoo.batches import Batch, Batches
+from zoo.metrics import auc
+from zoo.spec import Spec
+
+Verbosity = int | str
+
+
+class Loops(keras.Model):
+    """Keras's three loops, with their callbacks, fed straight from `Batches`.
+
+    Keras's own would pass each batch through `tf.data`, which costs several times as much as gathering it,
+    and would report a binned AUC, whose error is as large as the gaps between models.
+    """
+
+    spec: Spec
+
+    def __init__(self, **kwargs: Any) -> None:
+        # Drawn before any weights, so that after one `set_random_seed` every model sees the same batches.
+        shuffle_seed = random.getrandbits(31)
+        super().__init__(**kwargs)
+        self._shuffle_seed = shuffle_seed
+
+    def finish_epoch(self) -> None:
+        """Called after an epoch's last step, before validation."""
+
+    def fit(
+        self,
+        x: Batches,
+        *,
+        epochs: int = 1,
+        validation_data: Batches | None = None,
+        callbacks: Any = None,
+        verbose: Verbosity = "auto",
+        shuffle: bool = True,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_freq: int | Container[int] = 1,
+        **unsupported: Any,
+    ) -> keras.callbacks.History:
+        """Trains on `data.train`. The arguments are those of `keras.Model.fit`."""
+        self._check(x, unsupported)
+        if validation_data is not None:
+            self._check(validation_data, {})
+        steps = steps_per_epoch or len(x)
+        callbacks = self._callback_list(callbacks, verbose, steps, epochs=epochs, add_history=True)
+        # The step count enters the seed so that a second `fit` does not replay the first one's order.
+        seed = self._shuffle_seed + int(self.optimizer.iterations)
+        stream = x.shuffled(seed) if shuffle else itertools.chain.from_iterable(itertools.repeat(x))
+        if isinstance(validation_freq, int):
+            validation_freq = range(0, epochs + 1, validation_freq)
+
+        self.make_train_function()
+        self.stop_training = False
+        callbacks.on_train_begin()
+        logs: dict[str, float] = {}
+        for epoch in range(self._initial_epoch or initial_epoch, epochs):  # `BackupAndRestore` sets the first
+            self.reset_metrics()
+            callbacks.on_epoch_begin(epoch)
+            for _ in _steps("train", self._train_batch, itertools.islice(stream, steps), callbacks):
+                if self.stop_training:
+                    break
+            self.finish_epoch()
+            logs = self.get_metrics_result()
+            if validation_data is not None and epoch + 1 in validation_freq:
+                validation = self.evaluate(
+                    validation_data, steps=validation_steps, callbacks=callbacks, return_dict=True
+                )
+                logs |= {f"val_{name}": value for name, value in validation.items()}
+            callbacks.on_epoch_end(epoch, logs)
+            if self.stop_training:
+                break
+        callbacks.on_train_end(logs)
+        return self.history
+
+    def evaluate(
+        self,
+        x: Batches,
+        *,
+        callbacks: Any = None,
+        verbose: Verbosity = "auto",
+        steps: int | None = None,
+        return_dict: bool = False,
+        **unsupported: Any,
+    ) -> Any:
+        """A period's loss, any metrics given to `compile`, and each label's exact AUC."""
+        self._check(x, unsupported)
+        callbacks = self._callback_list(callbacks, verbose, steps or len(x))
+        outcomes: dict[str, list[np.ndarray]] = {name: [] for name in self.spec.schema.labels}
+
+        def step(batch: Batch) -> dict[str, Any]:
+            logs, logits = self.measure_batch(batch)
+            for name, pairs in outcomes.items():
+                pairs.append(np.stack([batch[1][name], logits[name]])[:, batch[2] > 0])
+            return logs
+
+        self.reset_metrics()
+        self.stop_evaluating = False
+        callbacks.on_test_begin()
+        for _ in _steps("test", step, itertools.islice(x, steps), callbacks):
+            if self.stop_evaluating:
+                break
+        logs = {name: float(value) for name, value in self.get_metrics_result().items()}
+        for name, pairs in outcomes.items():
+            logs[f"{name}_auc" if len(outcomes) > 1 else "auc"] = auc(*np.hstack(pairs))
+        callbacks.on_test_end(logs)
+        return logs if return_dict else list(logs.values())
+
+    def predict(
+        self, x: Batches, *, callbacks: Any = None, verbose: Verbosity = "auto", **unsupported: Any
+    ) -> dict[str, np.ndarray]:
+        """Each label's probabilities for a period's rows, in the log's order. `zoo.predict` adds the index."""
+        self._check(x, unsupported)
+        callbacks = self._callback_list(callbacks, verbose, len(x))
+        callbacks.on_predict_begin()
+        steps = _steps("predict", lambda batch: {"outputs": self.predict_on_batch(batch[0])}, x, callbacks)
+        outputs = [logs["outputs"] for logs in steps]
+        callbacks.on_predict_end()
+        return {name: x.in_log_order([output[name] for output in outputs]) for name in self.spec.schema.labels}
+
+    def measure_batch(self, batch: Batch) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Updates the metrics, and returns them with the logits."""
+        raise NotImplementedError
+
+    def _train_batch(self, batch: Batch) -> dict[str, Any]:
+        return self.train_function(iter([batch]))
+
+    def _callback_list(
+        self, callbacks: Any, verbose: Verbosity, steps: int, epochs: int = 1, add_history: bool = False
+    ) -> keras.callbacks.CallbackList:
+        if isinstance(callbacks, keras.callbacks.CallbackList):
+            return callbacks
+        return keras.callbacks.CallbackList(
+            callbacks, add_history, add_progbar=verbose != 0, model=self, verbose=verbose, epochs=epochs, steps=steps
+        )
+
+    def _check(self, data: Any, unsupported: dict[str, Any]) -> None:
+        if not isinstance(data, Batches):
+            raise ValueError(
+                f"Expected a period of prepared data, such as data.train from zoo.prepare, not {type(data).__name__}."
+            )
+        if difference := self.spec.difference(data.spec):
+            raise ValueError(
+                f"This data was encoded for another spec: it has {difference}. "
+                "Prepare it with zoo.prepare(log, model.spec.schema, spec=model.spec)."
+            )
+        for name, value in unsupported.items():
+            if value is not None:
+                raise ValueError(f"A ranker takes no `{name}` here. zoo.prepare sets the labels, split and batch size.")
+
+
+def _steps(
+    mode: str, step: Callable[[Batch], dict[str, Any]], batches: Iterable[Batch], callbacks: Any
+) -> Iterator[dict[str, Any]]:
+    begin, end = getattr(callbacks, f"on_{mode}_batch_begin"), getattr(callbacks, f"on_{mode}_batch_end")
+    for number, batch in enumerate(batches):
+        begin(number)
+        logs = step(batch)
+        end(number, logs)
+        yield logs

@@ -1,0 +1,71 @@
+"""Counts and sums over a history. Attention, which normalises its weights, is poor at both."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from zoo.categories import FIRST_ID
+from zoo.layers.arguments import Tensor
+from zoo.layers.masking import zero_padding
+from zoo.models.fields import EmbeddedHistory
+
+_MINUTE = 60_000
+_HOUR = 60 * _MINUTE
+# A scope holds the events younger than an age and nearer than a rank. The first three are also matched.
+_SCOPES = np.array(
+    [(np.inf, np.inf), (_HOUR, np.inf), (np.inf, 1), (np.inf, 3), (np.inf, 10)]
+    + [(age, np.inf) for age in (_MINUTE, 10 * _MINUTE, 24 * _HOUR)],
+    np.float32,
+)
+_MATCHED_SCOPES = 3
+_PRIOR_EVENTS = 2.0
+_RANK_DECAY = 0.7
+
+
+def count(history: dict[str, Any], mask: Tensor, candidates: dict[str, Tensor], rates: Sequence[float]) -> list[Tensor]:
+    """How many events each scope holds, how many got each label, and each label's log-odds.
+
+    Returns:
+        `[B, k]` for each scope, with the time since the latest event; and `[B, C, k]` for the events that share
+        the candidate's item, or one of its features.
+    """
+    age, feedback = ops.cast(history["age"], "float32"), ops.cast(history["feedback"], "float32")
+    counted = zero_padding(ops.concatenate([ops.ones_like(feedback[..., :1]), feedback], axis=-1), mask)
+    within = ops.logical_and(age[..., None] < _SCOPES[:, 0], _ranks(age)[:, None] < _SCOPES[:, 1])
+    scoped = ops.cast(within, "float32")[..., None] * counted[:, :, None, :]
+    idle = ops.log1p(ops.where(mask[:, 0], age[:, 0], 0) / 1000) / 8
+
+    matched = []
+    for name, ids in candidates.items():
+        # Two unknown ids are not the same id.
+        same = ops.logical_and(ops.equal(ids[..., None], history["items"][name][:, None]), ids[..., None] >= FIRST_ID)
+        matched.append(ops.einsum("bct,btsk->bcsk", ops.cast(same, "float32"), scoped[:, :, :_MATCHED_SCOPES]))
+    overall = ops.concatenate([_describe(ops.sum(scoped, axis=1), rates), idle[:, None]], axis=-1)
+    return [overall, _describe(ops.concatenate(matched, axis=2), rates)]
+
+
+def pool(history: EmbeddedHistory) -> list[Tensor]:
+    """Three `[B, dim]` sums of the tokens: even, fading with age, and fading with rank.
+
+    Each has weights of unit length, so that it grows with the evidence but stays in range.
+    """
+    age = ops.cast(history.age, "float32")
+    weights = [ops.ones_like(age), 1 / (1 + age / _MINUTE), ops.ones_like(age) * _RANK_DECAY ** _ranks(age)]
+    masked = ops.where(history.mask[:, None], ops.stack(weights, axis=1), 0)
+    masked *= ops.rsqrt(ops.sum(masked**2, axis=-1, keepdims=True) + 1e-3)
+    return ops.unstack(ops.matmul(ops.cast(masked, history.tokens.dtype), history.tokens), axis=1)
+
+
+def _ranks(age: Tensor) -> Tensor:
+    return ops.cast(ops.arange(ops.shape(age)[1]), "float32")
+
+
+def _describe(counts: Tensor, rates: Sequence[float]) -> Tensor:
+    """`[..., scopes, 1 + labels]` counts to `[..., k]` values, which are 0 where nothing was counted."""
+    prior = _PRIOR_EVENTS * np.clip(np.array(rates, np.float32), 0.01, 0.99)
+    events, positives = counts[..., :1], counts[..., 1:]
+    odds = ops.log1p(positives / prior) - ops.log1p((events - positives) / (_PRIOR_EVENTS - prior))
+    values = ops.concatenate([ops.log1p(counts), odds], axis=-1) / 2
+    return ops.reshape(values, (*ops.shape(values)[:-2], values.shape[-2] * values.shape[-1]))

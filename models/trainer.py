@@ -1,0 +1,156 @@
+"""A ranker's compiled steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from zoo.batches import Batch
+from zoo.layers.arguments import Tensor
+from zoo.models.averaging import WeightAverage
+from zoo.models.loops import Loops
+from zoo.models.objective import Objective
+from zoo.models.rowwise_adagrad import RowwiseAdagrad
+
+
+class Trainer(Loops):
+    """A model with embedding `tables`, whose steps cost the same however large those are.
+
+    The forward pass, the backward pass and the dense update are one XLA program. The tables' update follows
+    outside it, because the number of distinct rows differs from batch to batch.
+    """
+
+    tables: keras.layers.Layer
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        *,
+        table_optimizer: Any = None,
+        jit_compile: bool | str = True,
+        **kwargs: Any,
+    ) -> None:
+        """Overrides the defaults that the model comes with. What is left out gets its default.
+
+        Args:
+            optimizer: For the dense weights.
+            loss: Gets `[B, C]` labels and logits, with padded candidates masked out. One that is set to
+                `from_logits=False` gets probabilities. A dict gives each label its own.
+            loss_weights: A weight for each label.
+            metrics: Keras metrics, which get the real candidates' probabilities.
+            weighted_metrics: The same as `metrics`.
+            table_optimizer: For the embedding tables. It gets sparse gradients that name each row once.
+            jit_compile: Compile the training step with XLA, once for each batch shape.
+            **kwargs: As for `keras.Model.compile`.
+        """
+        optimizer = keras.optimizers.Adam(2e-3) if optimizer is None else keras.optimizers.get(optimizer)
+        if optimizer.use_ema:
+            raise ValueError("A ranker averages its weights by itself. Leave use_ema=True out of the optimizer.")
+        self.table_optimizer = RowwiseAdagrad() if table_optimizer is None else keras.optimizers.get(table_optimizer)
+        if metrics and weighted_metrics:
+            raise ValueError("Padding is left out of all metrics alike. Pass them all as `metrics`.")
+        given = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics or weighted_metrics}
+        self._objective = Objective(self.spec.schema.labels, **given)
+        super().compile(optimizer, jit_compile=bool(jit_compile) and not kwargs.get("run_eagerly"), **kwargs)
+        self._compile_config.config.update(given, table_optimizer=self.table_optimizer)
+
+        self.optimizer.build(self._dense_weights())
+        self.table_optimizer.build(self.tables.trainable_weights)
+        self._average = WeightAverage(self._dense_weights())
+        self._dense_step = self._traced(self._update_dense, self.jit_compile)
+        self._sum_slices = self._traced(_sum_slices, self.jit_compile)
+        self._measure_step = self._traced(self._measure)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        return [*super().metrics, *(self._objective.metrics if self.compiled else [])]
+
+    def train_step(self, data: Batch) -> dict[str, Tensor]:
+        ids, slices = self._dense_step(data)
+        if tables := self.tables.trainable_weights:
+            # An adaptive optimiser given the same row many times takes far too large a step.
+            rows, places = zip(*map(tf.unique, ids), strict=True)
+            sums = self._sum_slices(slices, places, [table.shape[0] for table in tables])
+            gradients = [
+                tf.IndexedSlices(total[: tf.size(distinct)], distinct, tf.constant([*table.shape], tf.int64))
+                for total, distinct, table in zip(sums, rows, tables, strict=True)
+            ]
+            self.table_optimizer.apply(gradients, tables)
+        return self.get_metrics_result()
+
+    def test_step(self, data: Batch) -> dict[str, Tensor]:
+        return self.measure_batch(data)[0]
+
+    def predict_step(self, data: tuple[Any, ...]) -> dict[str, Tensor]:
+        return {name: ops.sigmoid(logits) for name, logits in self(data[0], training=False).items()}
+
+    def measure_batch(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        return self._measure_step(batch)
+
+    def finish_epoch(self) -> None:
+        self._average.settle()
+
+    def make_train_function(self, force: bool = False) -> None:
+        if self.train_function is None or force:
+            step = self._traced(self.train_step)
+            self.train_function = lambda batches: step(next(batches))
+
+    def make_predict_function(self, force: bool = False) -> None:
+        if self.predict_function is None or force:
+            step = self._traced(self.predict_step)
+            self.predict_function = lambda batches: step(batches[0])
+
+    def _update_dense(self, batch: Batch) -> tuple[list[Tensor], list[Tensor]]:
+        """Updates the dense weights and the metrics. Returns each table's looked-up ids, and their gradients."""
+        inputs, labels, weights = batch
+        with tf.GradientTape() as tape:
+            total = self._total_loss(labels, self(inputs, training=True), weights)
+            # Over all slots, not the real ones, so that an example counts the same in a part-filled batch.
+            loss = total / ops.cast(ops.size(weights), total.dtype) + sum(self.losses)
+            loss = self.optimizer.scale_loss(loss)
+        dense = self._dense_weights()
+        gradients, sparse = tape.gradient(loss, (dense, self.tables.trainable_weights))
+        slices = [gradient.values for gradient in sparse]
+        if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+            scale = self.optimizer.scale_loss(1.0)
+            slices = [tf.where(tf.math.is_finite(values), values / scale, 0.0) for values in slices]
+        self.optimizer.apply(gradients, dense)
+        self._average.update()
+        return [gradient.indices for gradient in sparse], slices
+
+    def _measure(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        inputs, labels, weights = batch
+        logits = self(inputs, training=False)
+        self._total_loss(labels, logits, weights)
+        return self.get_metrics_result(), logits
+
+    def _total_loss(self, labels: Any, logits: Any, weights: Tensor) -> Tensor:
+        total, count = self._objective.total_loss(labels, logits, weights), ops.sum(weights)
+        self._loss_tracker.update_state(ops.divide_no_nan(total, count), sample_weight=count)
+        self._objective.update_metrics(labels, logits, weights)
+        return total
+
+    def _traced(self, step: Callable[..., Any], jit_compile: bool = False) -> Callable[..., Any]:
+        """One trace for each batch shape, since layers choose the order of their products by it."""
+        return step if self.run_eagerly else tf.function(step, jit_compile=jit_compile, autograph=False)
+
+    def _dense_weights(self) -> list[keras.Variable]:
+        tables = {id(table) for table in self.tables.weights}
+        return [weight for weight in self.trainable_weights if id(weight) not in tables]
+
+
+def _sum_slices(slices: list[Tensor], places: list[Tensor], table_rows: list[int]) -> list[Tensor]:
+    """Sums each table's slices by place, into as many rows as there can be. XLA is three times as fast at it."""
+    return [
+        tf.math.unsorted_segment_sum(values, place, tf.minimum(rows, tf.size(place)))
+        for values, place, rows in zip(slices, places, table_rows, strict=True)
+    ]

@@ -1,0 +1,79 @@
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import zoo
+
+ZOO = [sys.executable, "-m", "zoo"]
+LOG = "log.csv --user user_id --item item_id --time timestamp --label click"
+
+
+@pytest.fixture
+def run(simulated, tmp_path):
+    simulated.log.to_csv(tmp_path / "log.csv", index=False)
+    return lambda line: subprocess.run([*ZOO, *line.split()], cwd=tmp_path, capture_output=True, text=True, check=False)
+
+
+def test_help_does_not_wait_for_tensorflow():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", *ZOO[1:], "--help"], capture_output=True, text=True, check=True
+    )
+    assert "compare" in result.stdout
+    assert "tensorflow" not in result.stderr
+
+
+def test_from_a_file_to_its_evaluation_scores_over_grpc(simulated, run, tmp_path):
+    options = "--item-feature category --context-feature tab --history 6 --history-of click --epochs 1"
+    compared = run(f"compare {LOG} {options} --models BST,din --out results")
+    assert compared.returncode == 0, compared.stderr
+    assert "bst, seed 0, epoch 1" in compared.stderr
+    assert set(pd.read_csv(tmp_path / "results" / "metrics.csv")["model"]) == {"bst", "din"}
+    assert run("export results/din.keras served/ranker").stdout == "served/ranker/1\n"
+
+    evaluated = pd.read_parquet(tmp_path / "results" / "predictions.parquet").query("model == 'din'").iloc[-1]
+    log = simulated.log
+    row = log.iloc[evaluated["row"]]
+    request = {"user": row, "history": log[log["user_id"] == row["user_id"]], "candidates": log.loc[[row.name]]}
+    with subprocess.Popen(
+        [*ZOO, "serve", "served/ranker", "--port", "0"], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            address = server.stdout.readline().split()[-1]
+            assert address.startswith("127.0.0.1:")
+            with zoo.serving.Client(address, "ranker") as client:
+                scores = client.score(**request, time=row["timestamp"])
+        finally:
+            server.send_signal(signal.SIGTERM)
+    assert server.returncode == 0
+    np.testing.assert_allclose(scores["click"], evaluated["click"], atol=1e-5)
+
+
+def test_train_saves_a_model_and_keeps_an_earlier_one(run, tmp_path):
+    line = f"train {LOG} --model din --history 4 --epochs 1 --out models/ranker.keras"
+    assert run(line).returncode == 0
+    saved = (tmp_path / "models" / "ranker.keras").read_bytes()
+    assert "add --overwrite" in run(line).stderr
+    assert [path.read_bytes() for path in (tmp_path / "models").iterdir()] == [saved]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"compare {LOG} --label clicks --out results", "Column 'clicks' is not in the log"),
+        (f"compare {LOG} --models bts --out results", "no model 'bts'"),
+        (f"compare {LOG} --out log.csv", "Cannot write"),
+        (f"train {LOG} --out results", "must name a .keras file"),
+        ("export log.csv results", "not a saved model"),
+        ("serve results --port 0", "No version"),
+    ],
+)
+def test_bad_input_is_told_without_a_traceback(run, tmp_path, line, message):
+    result = run(line)
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+    assert not (tmp_path / "results").exists()

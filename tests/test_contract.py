@@ -1,0 +1,48 @@
+from keras import ops
+
+import zoo
+from zoo.testing import RankerContract
+
+
+class TestBST(RankerContract):
+    model_class = zoo.models.BST
+    unusual_arguments = {"heads": 3, "blocks": 2}
+
+
+class TestBSTDIN(RankerContract):
+    model_class = zoo.models.BSTDIN
+    unusual_arguments = {"heads": 6, "blocks": 2, "attention_hidden": (7,)}
+
+
+class TestCCFormer(RankerContract):
+    model_class = zoo.models.CCFormer
+    unusual_arguments = {
+        "heads": 2,
+        "blocks": 3,
+        "user_tokens": 3,
+        "group_size": 3,
+        "channel_width": 6,
+        "time_scale": 60,
+    }
+
+
+class TestDIN(RankerContract):
+    model_class = zoo.models.DIN
+    unusual_arguments = {"attention_hidden": (9, 4), "activation": "dice", "softmax": False}
+
+
+class Latest(zoo.models.Ranker):
+    """A model as a user would add one."""
+
+    def __init__(self, spec, events=2, **options):
+        super().__init__(spec, **options)
+        self.events = events
+
+    def interest(self, fields):
+        tokens, mask, _ = fields.histories[0]
+        return ops.sum(ops.where(mask[..., None], tokens, 0)[:, : self.events], axis=1)
+
+
+class TestAUsersOwnModel(RankerContract):
+    model_class = Latest
+    unusual_arguments = {"events": 3}

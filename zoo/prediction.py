@@ -1,0 +1,14 @@
+"""Scores beside the log."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from zoo.batches import Batches
+from zoo.models import Ranker
+
+
+def predict(model: Ranker, data: Batches, *, verbose: int | str = 0) -> pd.DataFrame:
+    """A period's probabilities: its part of the log's index, in the log's order, and a column for each label."""
+    scores = model.predict(data, verbose=verbose)
+    return pd.DataFrame(scores, data.index)

@@ -1,0 +1,173 @@
+"""The contract that every ranker keeps, as tests for pytest.
+
+Inherit it to test a model of your own:
+
+    class TestMyModel(zoo.testing.RankerContract):
+        model_class = MyModel
+        unusual_arguments = {"blocks": 3}
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from zoo import serving
+from zoo.datasets import simulate
+from zoo.metrics import auc
+from zoo.models import Ranker
+from zoo.prediction import predict
+from zoo.preparation import Data, prepare
+from zoo.schema import History, Schema
+from zoo.serving import native
+from zoo.serving.scoring import score
+from zoo.serving.signature import Signature
+
+_TOLERANCE = 1e-5
+
+
+class RankerContract:
+    """Attributes:
+    model_class: The ranker under test.
+    unusual_arguments: Values other than the defaults for the model's own arguments, to suit a `dim` of 24.
+    """
+
+    model_class: ClassVar[type[Ranker]]
+    unusual_arguments: ClassVar[dict[str, Any]] = {}
+
+    @classmethod
+    @functools.cache
+    def trained(cls) -> Ranker:
+        """The model with its defaults, trained once for all the tests."""
+        return cls._fit(_data())
+
+    @classmethod
+    def _fit(cls, data: Data) -> Ranker:
+        keras.utils.set_random_seed(0)
+        model = cls.model_class(data.spec)
+        model.fit(data.train, epochs=3, verbose=0)
+        return model
+
+    def test_learns_the_simulated_signal(self) -> None:
+        log, _ = _simulation()
+        train, test = log.loc[_data().train.index], log.loc[_data().test.index]
+        item_rates = test["item_id"].map(train.groupby("item_id")["click"].mean()).fillna(train["click"].mean())
+        scores = item_rates, predict(self.trained(), _data().test)["click"], test["click_probability"]
+        floor, reached, ceiling = (auc(test["click"].to_numpy(), each.to_numpy()) for each in scores)
+        assert (floor + ceiling) / 2 < reached < ceiling + 0.01, f"AUC {reached}: popularity {floor}, truth {ceiling}"
+
+    def test_learns_nothing_from_shuffled_labels(self) -> None:
+        log, schema = _simulation()
+        order = np.random.default_rng(0).permutation(len(log))
+        data = prepare(log.assign(**{name: log[name].to_numpy()[order] for name in schema.labels}), schema, history=16)
+        reached = self._fit(data).evaluate(data.test, verbose=0, return_dict=True)["click_auc"]
+        assert abs(reached - 0.5) < 0.03, f"AUC {reached} on labels that are noise"
+
+    def test_ignores_the_amount_and_content_of_padding(self) -> None:
+        inputs, rng = _batch(), np.random.default_rng(0)
+        history = inputs["histories"]["history"]
+
+        def with_noise(values: np.ndarray) -> np.ndarray:
+            if values.ndim == 1:
+                return values
+            values = np.pad(values, [(0, 0), (0, 13), (0, 0)][: values.ndim])
+            padding = np.arange(values.shape[1]) >= history["length"][:, None]
+            values[padding] = rng.integers(2 if values.ndim == 3 else 10, size=values[padding].shape)
+            return values
+
+        expected = self._scores(inputs)
+        _assert_same(
+            self._scores({**inputs, "histories": tf.nest.map_structure(with_noise, inputs["histories"])}), expected
+        )
+        for row, length in enumerate(history["length"]):
+            alone = tf.nest.map_structure(lambda values, row=row: values[row : row + 1], inputs)
+            alone["histories"] = tf.nest.map_structure(
+                lambda values, width=max(length, 1): values[:, :width] if values.ndim > 1 else values,
+                alone["histories"],
+            )
+            _assert_same(self._scores(alone), expected[row : row + 1])
+
+    def test_ignores_other_requests(self) -> None:
+        inputs, rows = _batch(), [5, 0, 3]
+        chosen = tf.nest.map_structure(lambda values: values[rows], inputs)
+        _assert_same(self._scores(chosen), self._scores(inputs)[rows])
+
+    def test_ignores_other_candidates_and_their_order(self) -> None:
+        inputs = _batch()
+        for places in ([2], [3, 1, 0, 2], [1, 3] * 20):
+            candidates = {name: ids[:, places] for name, ids in inputs["candidates"].items()}
+            _assert_same(self._scores({**inputs, "candidates": candidates}), self._scores(inputs)[:, places])
+
+    def test_reloads_with_unusual_arguments(self, tmp_path: Path) -> None:
+        histories = {"recent": History(11), "clicks": History(5, where="click")}
+        data = prepare(*simulate(users=40, requests=8, candidates=3), history=histories, batch_size=96)
+        arguments = {"dim": 24, "hidden": (20, 12), "dropout": 0.15, "id_dropout": 0.3, "history": 7}
+        model = self.model_class(data.spec, **arguments | self.unusual_arguments)
+        model.compile(jit_compile=False)
+        model.fit(data.train, verbose=0)
+        model.save(tmp_path / "model.keras")
+        reloaded = keras.models.load_model(tmp_path / "model.keras")
+        assert reloaded.get_config() == model.get_config()
+        _assert_same(predict(reloaded, data.test), predict(model, data.test))
+
+    def test_scores_a_row_alike_everywhere(self, tmp_path: Path) -> None:
+        self.trained().save(tmp_path / "model.keras")
+        reloaded = keras.models.load_model(tmp_path / "model.keras")
+        evaluated = pd.concat([predict(self.trained(), period) for period in (_data().train, _data().test)])
+        _assert_same(predict(reloaded, _data().test), evaluated.loc[_data().test.index])
+
+        version = serving.export(reloaded, tmp_path / "ranker")
+        signature = Signature.of(reloaded.spec)
+        with serving.Server(version.parent, port=0) as server, serving.Client(server.address, "ranker") as client:
+            for request in _raw_requests():
+                expected = evaluated.loc[request["candidates"].index]
+                _assert_same(score(reloaded, **request), expected)
+                _assert_same(client.score(**request), expected)
+                if native.AVAILABLE:
+                    scores = native.run_natively(version, signature.encode(**request)).scores
+                    _assert_same(signature.decode(scores, request["candidates"]), expected)
+
+    def _scores(self, inputs: dict[str, Any]) -> np.ndarray:
+        logits = self.trained()(tf.nest.map_structure(tf.constant, inputs))
+        return tf.sigmoid(tf.stack(list(logits.values()), axis=-1)).numpy()
+
+
+@functools.cache
+def _simulation() -> tuple[pd.DataFrame, Schema]:
+    return simulate(users=600, items=100, requests=25, candidates=4)
+
+
+@functools.cache
+def _data() -> Data:
+    return prepare(*_simulation(), history=16)
+
+
+def _batch() -> dict[str, Any]:
+    """Eight requests, whose histories run from empty to full."""
+    inputs = tf.nest.map_structure(lambda values: values[:8].copy(), _data().test[0][0])
+    inputs["histories"]["history"]["length"] = np.array([0, 1, 2, 4, 5, 8, 9, 16])
+    return inputs
+
+
+def _raw_requests() -> Iterator[dict[str, Any]]:
+    """The log's first request, which has no history, and its last. Each comes with all its user's events."""
+    log, schema = _simulation()
+    for row in (log.iloc[0], log.iloc[-1]):
+        events = log[log[schema.user] == row[schema.user]]
+        yield {
+            "user": {name: row[name] for name in schema.profile},
+            "history": events.sample(frac=1, random_state=0),
+            "candidates": events[events[schema.time] == row[schema.time]],
+            "time": row[schema.time],
+        }
+
+
+def _assert_same(actual: Any, expected: Any) -> None:
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=_TOLERANCE, equal_nan=False)

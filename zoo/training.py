@@ -1,0 +1,71 @@
+"""The one way in which `compare` and the command line train every model."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from zoo.models import Ranker
+from zoo.preparation import Data
+from zoo.schema import require_count
+from zoo.spec import Spec
+
+ModelFactory = Callable[[Spec], Ranker]
+
+MAX_EPOCHS = 10
+_PATIENCE = 1
+_MIN_GAIN = 1e-4
+
+
+@dataclass(frozen=True)
+class Run:
+    """A trained model, with the weights of its best epoch."""
+
+    model: Ranker
+    best_epoch: int
+    seconds: float
+
+
+def train(data: Data, make_model: ModelFactory, name: str, seed: int, epochs: int | None, verbose: bool) -> Run:
+    """Trains a fresh model until its validation loss stops falling. Equal seeds give all models equal batches."""
+    epochs = MAX_EPOCHS if epochs is None else epochs
+    require_count("epochs", epochs)
+    start = time.perf_counter()
+    keras.utils.set_random_seed(seed)
+    model = make_model(data.spec)
+    stopping = keras.callbacks.EarlyStopping(min_delta=_MIN_GAIN, patience=_PATIENCE, restore_best_weights=True)
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns, console=Console(stderr=True, quiet=not verbose), transient=True, refresh_per_second=2
+    ) as bar:
+        callbacks = [stopping, _ShowProgress(bar, escape(f"{name}, seed {seed}"))]
+        history = model.fit(data.train, validation_data=data.valid, epochs=epochs, callbacks=callbacks, verbose=0)
+    if not math.isfinite(history.history["val_loss"][stopping.best_epoch]):
+        raise ValueError(f"The loss of {name} is not finite. Compile it with a lower learning rate.")
+    return Run(model, stopping.best_epoch + 1, time.perf_counter() - start)
+
+
+class _ShowProgress(keras.callbacks.Callback):
+    """A bar for each epoch, which leaves a line with its validation figures."""
+
+    def __init__(self, bar: Progress, title: str) -> None:
+        super().__init__()
+        self._bar, self._title, self._task = bar, title, bar.add_task(title)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._bar.reset(self._task, total=self.params["steps"], description=f"{self._title}, epoch {epoch + 1}")
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._bar.advance(self._task)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        figures = escape(", ".join(f"{name} {value:.4f}" for name, value in logs.items()))
+        self._bar.console.print(f"{self._title}, epoch {epoch + 1}: {figures}", highlight=False, soft_wrap=True)
