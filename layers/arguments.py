@@ -10,7 +10,7 @@ Shape = tuple[Any, ...]
 def require_positive(**arguments: Any) -> None:
     for name, value in arguments.items():
         values = value if isinstance(value, list | tuple) else [value]
-        if not all(isinstance(each, numbers.Integral) and each >= 1 for each in values):
+        if not all(isinstance(each, numbers.Integral) and int(each) >= 1 for each in values):
             raise ValueError(f"`{name}` must be whole and at least 1. Received: {name}={value!r}")
 
 

@@ -99,9 +99,9 @@ class Loops(keras.Model):
         outcomes: dict[str, list[np.ndarray]] = {name: [] for name in self.spec.schema.labels}
 
         def step(batch: Batch) -> dict[str, Any]:
-            logs, logits = self.measure_batch(batch)
+            logs, scores = self.measure_batch(batch)
             for name, pairs in outcomes.items():
-                pairs.append(np.stack([batch[1][name], logits[name]])[:, batch[2] > 0])
+                pairs.append(np.stack([batch[1][name], scores[name]])[:, batch[2] > 0])
             return logs
 
         self.reset_metrics()
@@ -129,7 +129,7 @@ class Loops(keras.Model):
         return {name: x.in_log_order([output[name] for output in outputs]) for name in self.spec.schema.labels}
 
     def measure_batch(self, batch: Batch) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Updates the metrics, and returns them with the logits."""
+        """Updates the metrics, and returns them with the probabilities."""
         raise NotImplementedError
 
     def _train_batch(self, batch: Batch) -> dict[str, Any]:

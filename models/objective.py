@@ -1,6 +1,5 @@
 """Applies the losses and metrics given to `compile` to padded `[B, C]` logits."""
 
-import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -26,7 +25,7 @@ class Objective:
 
     def __init__(self, labels: Sequence[str], loss: Any, loss_weights: Any, metrics: Any) -> None:
         default = keras.losses.BinaryCrossentropy(from_logits=True)
-        self._losses = {name: keras.losses.get(each) for name, each in _by_label("loss", loss, labels, default).items()}
+        self._losses = {name: _MaskedLoss(each) for name, each in _by_label("loss", loss, labels, default).items()}
         if isinstance(loss_weights, Sequence):
             loss_weights = dict(zip(labels, loss_weights, strict=True))
         self._loss_weights = _by_label("loss_weights", loss_weights, labels, 1.0)
@@ -42,8 +41,7 @@ class Objective:
     def total_loss(self, labels: dict[str, Tensor], logits: dict[str, Tensor], weights: Tensor) -> Tensor:
         """The loss, summed over the real candidates."""
         return sum(
-            self._loss_weights[name] * _summed(loss, labels[name], logits[name], weights)
-            for name, loss in self._losses.items()
+            self._loss_weights[name] * loss(labels[name], logits[name], weights) for name, loss in self._losses.items()
         )
 
     def update_metrics(self, labels: dict[str, Tensor], logits: dict[str, Tensor], weights: Tensor) -> None:
@@ -54,22 +52,31 @@ class Objective:
                 metric.update_state(label, score, sample_weight=weight)
 
 
-def _summed(loss: Any, labels: Tensor, logits: Tensor, weights: Tensor) -> Tensor:
-    real = weights > 0
-    labels, scores = ops.where(real, labels, 0), ops.where(real, logits, _SURE_NEGATIVE)
-    if _from_logits(loss) is False:
-        scores = ops.sigmoid(scores)
-    function = loss.call if isinstance(loss, keras.losses.Loss) else loss
-    name = getattr(loss, "__name__", type(loss).__name__)
-    if loss.__module__.startswith("keras.") and not any(word in name.lower() for word in ("categorical", "cosine")):
-        # Keras's pointwise losses average their last axis, which would mix padding in.
-        labels, scores = labels[..., None], scores[..., None]
-    values = function(labels, scores)
-    if len(values.shape) == 2:
-        return ops.sum(values * weights)
-    if len(values.shape) == 1:
-        return ops.sum(values * ops.max(weights, axis=1)) * ops.cast(ops.shape(weights)[1], values.dtype)
-    return values * ops.cast(ops.size(weights), values.dtype)
+class _MaskedLoss:
+    """Any loss of `[B, C]` labels and logits, summed over the real candidates."""
+
+    def __init__(self, loss: Any) -> None:
+        loss = keras.losses.get(loss)
+        self._function = loss.call if isinstance(loss, keras.losses.Loss) else loss
+        self._takes_probabilities = _from_logits(loss) is False
+        labels, logits = ops.array([[1.0, 0.0, 0.0]]), ops.array([[0.5, 1.5, _SURE_NEGATIVE]])
+        padded, plain = self._apply(labels, logits), self._apply(labels[:, :2], logits[:, :2])
+        # A listwise loss does not notice one more sure negative. A mean over the candidates does.
+        self._listwise = len(plain.shape) < 2 and bool(ops.all(ops.isclose(padded, plain, rtol=1e-4)))
+        self._stock_pointwise = not self._listwise and loss.__module__.startswith("keras.")
+
+    def __call__(self, labels: Tensor, logits: Tensor, weights: Tensor) -> Tensor:
+        labels, logits = ops.where(weights > 0, labels, 0), ops.where(weights > 0, logits, _SURE_NEGATIVE)
+        if self._stock_pointwise:  # which would average the last axis, padding and all
+            labels, logits = labels[..., None], logits[..., None]
+        values = self._apply(labels, logits)
+        if len(values.shape) == 2:
+            return ops.sum(values * weights)
+        # A value for a request, or for the batch, stands for each of the candidates that went into it.
+        return ops.sum(ops.reshape(values, (-1, 1)) * (weights if self._listwise else ops.ones_like(weights)))
+
+    def _apply(self, labels: Tensor, logits: Tensor) -> Tensor:
+        return self._function(labels, ops.sigmoid(logits) if self._takes_probabilities else logits)
 
 
 def _from_logits(function: Any) -> bool | None:
@@ -85,7 +92,7 @@ def _own_metric(metric: Any, prefix: str) -> keras.metrics.Metric:
     metric = keras.metrics.get("binary_accuracy" if metric in ("accuracy", "acc") else metric)
     if not isinstance(metric, keras.metrics.Metric):
         return keras.metrics.MeanMetricWrapper(metric, name=prefix + metric.__name__)
-    return type(metric).from_config({**copy.copy(metric.get_config()), "name": prefix + metric.name})
+    return type(metric).from_config({**metric.get_config(), "name": prefix + metric.name})
 
 
 def _by_label(argument: str, value: Any, labels: Sequence[str], default: Any) -> dict[str, Any]:

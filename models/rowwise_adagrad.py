@@ -18,10 +18,11 @@ class RowwiseAdagrad(keras.optimizers.Optimizer):
     Args:
         learning_rate: A number or a Keras schedule.
         row_decay: Shrinks the rows that a step touches, against overfitting to ids.
-        epsilon: Keeps a row's first, faint gradients from moving it by a whole step.
+        epsilon: Until a row's total nears this, its steps are in proportion to its gradients. A small value would
+            move an id seen once as far as one seen often, and fill the table with noise.
     """
 
-    def __init__(self, learning_rate: Any = 0.03, row_decay: float = 0.0, epsilon: float = 1e-6, **kwargs: Any) -> None:
+    def __init__(self, learning_rate: Any = 0.2, row_decay: float = 0.0, epsilon: float = 100.0, **kwargs: Any) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.row_decay, self.epsilon = row_decay, epsilon
 

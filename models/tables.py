@@ -30,15 +30,13 @@ class Tables(keras.layers.Layer):
         super().__init__(**kwargs)
         self.spec, self.id_dropout = spec, id_dropout
         self.seeds = keras.random.SeedGenerator()
-        self.embeddings = [
-            self.add_weight(
-                name=f"table_{number}",
-                shape=(spec.vocabularies[name].rows, dim),
-                initializer=keras.initializers.RandomNormal(stddev=0.02),
-                autocast=False,
-            )
-            for number, name in enumerate((*spec.schema.profile, *spec.schema.items))
-        ]
+        self.embeddings = []
+        for number, name in enumerate((*spec.schema.profile, *spec.schema.items)):
+            rows = spec.vocabularies[name].rows
+            # A few values start far apart, so that the layers can tell them apart at once. Among many, most are
+            # too rare for training to undo such noise.
+            initializer = keras.initializers.RandomNormal(stddev=min(max(rows**-0.5, 0.02), 0.3))
+            self.embeddings.append(self.add_weight((rows, dim), initializer, name=f"table_{number}", autocast=False))
         self.built = True
 
     def call(self, inputs: dict[str, Any], training: bool = False) -> tuple[Tensor, Tensor, list[Tensor]]:

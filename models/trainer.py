@@ -23,6 +23,8 @@ class Trainer(Loops):
     """
 
     tables: keras.layers.Layer
+    train_function: Callable[..., Any] | None
+    predict_function: Callable[..., Any] | None
 
     def compile(
         self,
@@ -45,7 +47,8 @@ class Trainer(Loops):
             loss_weights: A weight for each label.
             metrics: Keras metrics, which get the real candidates' probabilities.
             weighted_metrics: The same as `metrics`.
-            table_optimizer: For the embedding tables. It gets sparse gradients that name each row once.
+            table_optimizer: For the embedding tables. It gets each row of the batch once, with its gradient summed
+                over the examples, so that a rare id learns as fast at any batch size.
             jit_compile: Compile the training step with XLA, once for each batch shape.
             **kwargs: As for `keras.Model.compile`.
         """
@@ -115,11 +118,11 @@ class Trainer(Loops):
         with tf.GradientTape() as tape:
             total = self._total_loss(labels, self(inputs, training=True), weights)
             # Over all slots, not the real ones, so that an example counts the same in a part-filled batch.
-            loss = total / ops.cast(ops.size(weights), total.dtype) + sum(self.losses)
-            loss = self.optimizer.scale_loss(loss)
+            slots = ops.cast(ops.size(weights), total.dtype)
+            loss = self.optimizer.scale_loss(total / slots + sum(self.losses))
         dense = self._dense_weights()
         gradients, sparse = tape.gradient(loss, (dense, self.tables.trainable_weights))
-        slices = [gradient.values for gradient in sparse]
+        slices = [gradient.values * slots for gradient in sparse]
         if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
             scale = self.optimizer.scale_loss(1.0)
             slices = [tf.where(tf.math.is_finite(values), values / scale, 0.0) for values in slices]
@@ -131,7 +134,7 @@ class Trainer(Loops):
         inputs, labels, weights = batch
         logits = self(inputs, training=False)
         self._total_loss(labels, logits, weights)
-        return self.get_metrics_result(), logits
+        return self.get_metrics_result(), tf.nest.map_structure(ops.sigmoid, logits)
 
     def _total_loss(self, labels: Any, logits: Any, weights: Tensor) -> Tensor:
         total, count = self._objective.total_loss(labels, logits, weights), ops.sum(weights)

@@ -21,10 +21,8 @@ def score(
     time: Any = None,
 ) -> pd.DataFrame:
     """What `zoo.serving.Client.score` would answer for this model, with the same arguments."""
-    if "_scorer" not in vars(model):
-        graph = ServingGraph(model)
-        # Kept with the model, and out of sight of Keras's tracking, so that the graph is traced once.
-        vars(model)["_scorer"] = _Scorer(graph)
+    if not hasattr(model, "_scorer"):
+        model._scorer = _Scorer(ServingGraph(model))  # kept with the model, so that the graph is traced once
     return model._scorer(user, history, candidates, time)
 
 

@@ -47,7 +47,7 @@ def test_each_row_gets_its_own_features_and_its_strictly_earlier_events(seed, wi
         log["request"] = log["time"] // 1200  # two moments each, and shared between users
         schema = dataclasses.replace(schema, request="request")
         moments = log.groupby(["user", "request"])["time"].transform("min")
-    data = prepare(log, schema, batch_size=batch_size, split=(0.5, 0.2, 0.3))
+    data = prepare(log, schema, batch_size=batch_size, split=(START + 2400, START + 4800))
     found = examples(data)
     assert sorted(found) == list(log.index)
     for row in log.itertuples():

@@ -99,8 +99,9 @@ def test_a_model_matches_its_plain_formula(name, arguments, interest):
     histories = {"all": 13, "clicks": zoo.History(3, where="click")}
     data = zoo.prepare(random_log(0), RICH_SCHEMA, history=histories, split=RANDOM_SPLIT)
     model = randomise(small(getattr(zoo.models, name), data.spec, hidden=(16, 8), **arguments))
+    randomise(model.head, scale=0.15)  # so that the scores do not saturate
     found = examples(data)
     for period in (data.train, data.test):
         expected = [score(model, interest, found[row]) for row in period.rows]
-        assert np.std(expected, axis=0).min() > 0.01
+        assert np.std(expected, axis=0).min() > 1e-3
         np.testing.assert_allclose(zoo.predict(model, period), expected, atol=1e-5)

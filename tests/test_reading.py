@@ -53,7 +53,8 @@ def test_parquet_integers_with_gaps_stay_exact(tmp_path):
     ids=lambda text: repr(text[:24]),
 )
 def test_a_file_as_people_save_it_prepares_like_a_clean_one(tmp_path, text):
-    assert examples(zoo.prepare(read(tmp_path, text), SCHEMA)) == examples(zoo.prepare(plain_log(), SCHEMA))
+    data, clean = zoo.prepare(read(tmp_path, text), SCHEMA), zoo.prepare(plain_log(), SCHEMA)
+    assert (data.spec, examples(data)) == (clean.spec, examples(clean))
 
 
 def test_a_name_is_not_a_pattern(tmp_path):

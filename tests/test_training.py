@@ -85,7 +85,7 @@ def test_a_listwise_loss_sees_no_padded_candidate(ragged):
 @pytest.mark.parametrize("jit_compile", [True, False])
 def test_a_step_updates_the_batchs_rows_alone_with_their_summed_gradients(ragged, jit_compile):
     model = randomise(DIN(ragged.spec, dim=8, hidden=(8,), dropout=0, id_dropout=0))
-    table_optimizer = RowwiseAdagrad(learning_rate=0.1, row_decay=0.5, epsilon=1e-6)
+    table_optimizer = RowwiseAdagrad(learning_rate=0.1, row_decay=0.5, epsilon=0.01)
     model.compile(keras.optimizers.SGD(0.2), table_optimizer=table_optimizer, jit_compile=jit_compile)
     inputs, labels, weights = ragged.train[0]
     with tf.GradientTape() as tape:
@@ -98,7 +98,8 @@ def test_a_step_updates_the_batchs_rows_alone_with_their_summed_gradients(ragged
     for weight, gradient in zip(model.trainable_weights, tape.gradient(loss, model.trainable_weights), strict=True):
         old, dense = weight.numpy(), tf.convert_to_tensor(gradient).numpy()
         if isinstance(gradient, tf.IndexedSlices):
-            step = dense / np.sqrt((dense**2).mean(axis=1, keepdims=True) + 1e-6) + 0.5 * old
+            summed = dense * weights.size
+            step = summed / np.sqrt((summed**2).mean(axis=1, keepdims=True) + 0.01) + 0.5 * old
             expected.append(old - 0.1 * step * np.isin(np.arange(len(old)), gradient.indices)[:, None])
         else:
             expected.append(old - 0.2 * dense)
@@ -109,7 +110,7 @@ def test_a_step_updates_the_batchs_rows_alone_with_their_summed_gradients(ragged
 
 def test_training_reaches_the_unknown_rows(data):
     model = small(BST, data.spec)
-    model.compile(table_optimizer=keras.optimizers.SGD(1.0), jit_compile=False)
+    model.compile(table_optimizer=keras.optimizers.SGD(0.01), jit_compile=False)
     before = model.tables.get_weights()
     model.fit(data.train, epochs=2, verbose=0)
     for old, new in zip(before, model.tables.get_weights(), strict=True):

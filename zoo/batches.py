@@ -28,7 +28,7 @@ class _Bucket:
 _Plan = tuple[_Bucket, np.ndarray]
 
 
-class Batches(Sequence[Batch]):
+class Batches:
     """The batches of one period, gathered from the timelines as they are needed.
 
     A batch is `(inputs, labels, weights)`: inputs as `Spec.input_signature` describes them, `[B, C]` for each
@@ -76,8 +76,11 @@ class Batches(Sequence[Batch]):
     def __len__(self) -> int:
         return len(self._plans)
 
-    def __getitem__(self, number: int) -> Batch:  # type: ignore[override]
+    def __getitem__(self, number: int) -> Batch:
         return self._gather(*self._plans[number])
+
+    def __iter__(self) -> Iterator[Batch]:
+        return itertools.starmap(self._gather, self._plans)
 
     def __repr__(self) -> str:
         return f"Batches({len(self.rows):,} rows in {len(self):,} batches)"

@@ -24,20 +24,14 @@ _INTEGER = re.compile(r"0|-?[1-9]\d{0,18}")
 
 def kind_of(column: pd.Series) -> Kind:
     """Whether a column's values travel as int64 or as strings."""
-    values = pd.Series(column.dropna().unique()).astype(object).infer_objects()
+    values = _factorize(column)[1]
     fits = types.is_numeric_dtype(values) and not (values.dtype == np.uint64 and values.max() >= 2**63)
     return "int64" if fits else "string"
 
 
 def read_category(column: pd.Series, kind: Kind) -> tuple[np.ndarray, np.ndarray]:
     """The column's distinct values as the signature takes them, sorted, and each row's place among them."""
-    try:
-        codes, distinct = pd.factorize(column)
-    except TypeError:
-        several = column.map(types.is_list_like)
-        refuse(column, several, "which is several values, not one category", "Keep one value in each cell.")
-        raise
-    values = pd.Series(distinct).astype(object).infer_objects()
+    codes, values = _factorize(column)
     if types.is_float_dtype(values):
         _require_whole(column, codes, values.to_numpy())
         values = values.astype(np.int64)
@@ -54,6 +48,19 @@ def spell(column: pd.Series, kind: Kind) -> np.ndarray:
         return column.to_numpy()
     distinct, places = read_category(column, kind)
     return distinct[places]
+
+
+def _factorize(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each row's code, -1 if it is missing, and the distinct values in a plain dtype."""
+    try:
+        codes, distinct = pd.factorize(column)
+    except (TypeError, NotImplementedError):
+        several = column.map(types.is_list_like)
+        refuse(column, several, "which is several values, not one category", "Keep one value in each cell.")
+        raise
+    values = pd.Series(distinct)
+    plain = values.dtype == np.int64 or isinstance(values.dtype, pd.StringDtype)
+    return codes, values if plain else values.astype(object).infer_objects()
 
 
 def _require_whole(column: pd.Series, codes: np.ndarray, values: np.ndarray) -> None:

@@ -22,12 +22,12 @@ def assign_periods(
     """Each row's period, as a place in `PERIODS`. `moments` are the times of the rows' requests."""
     if isinstance(split, str):
         return _by_column(find_column(log, split), users, moments, requests)
-    parts = list(split) if isinstance(split, Sequence | np.ndarray | pd.Index) else []
-    if len(parts) == 2:
+    parts: list[Any] = list(split) if isinstance(split, Sequence | np.ndarray | pd.Index) else []
+    if len(parts) == 2 and not any(isinstance(part, float) and part < 1 for part in parts):
         starts = np.concatenate([clock.read(pd.Series([part], name="split")) for part in parts])
         if starts[0] <= starts[1]:
             return np.searchsorted(starts, moments, side="right")
-    elif len(parts) == 3 and all(isinstance(p, numbers.Real) and p >= 0 for p in parts) and np.isclose(sum(parts), 1):
+    elif len(parts) == 3 and all(isinstance(p, numbers.Real) and float(p) >= 0 for p in parts) and np.isclose(sum(parts), 1):
         # A period ends with a whole moment, so that tied rows stay together.
         sizes = np.round(np.cumsum(parts[:2]) * len(moments)).astype(int)
         ends = np.where(sizes > 0, np.partition(moments, sizes - 1)[sizes - 1], moments.min() - 1)

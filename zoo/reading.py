@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +27,8 @@ def read_log(path: str | os.PathLike[str]) -> pd.DataFrame:
     path = Path(path).expanduser()
     if not path.is_file():
         raise ValueError(f"There is no file at {str(path)!r}. Check the path.")
+    if not path.stat().st_size:
+        raise ValueError(f"{str(path)!r} is empty. Check the step that wrote it.")
     try:
         table = pq.read_table(path) if path.suffix.lower() in (".parquet", ".pq") else _read_text(path)
     except (duckdb.Error, pa.ArrowException) as error:
@@ -41,12 +44,14 @@ def read_log(path: str | os.PathLike[str]) -> pd.DataFrame:
 
 def _read_text(path: Path) -> pa.Table:
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        table = connection.read_csv(glob.escape(str(path.resolve())), header=True, all_varchar=True).to_arrow_table()
-    empty = pa.repeat(True, len(table))
-    for column in table.columns:
-        empty = pc.and_(empty, column.is_null())
-    table = table.filter(pc.invert(empty))
-    return pa.table([_narrow(column) for column in table.columns], table.column_names)
+        cells = connection.read_csv(glob.escape(str(path.resolve())), header=False, all_varchar=True).to_arrow_table()
+    columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
+    filled = sum(pc.not_equal(column, "").fill_null(False).to_numpy().astype(np.int32) for column in columns)
+    # A spreadsheet saves a title as a row with one cell filled, and an empty row as one with none.
+    header = int(np.argmax(filled > 1))
+    rows = (filled > 0) & (np.arange(len(cells)) > header)
+    names = [column[header].as_py() or "" for column in columns]
+    return pa.table([_narrow(column.filter(rows)) for column in columns], names)
 
 
 def _narrow(text: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -34,9 +34,11 @@ _TOLERANCE = 1e-5
 
 
 class RankerContract:
-    """Attributes:
-    model_class: The ranker under test.
-    unusual_arguments: Values other than the defaults for the model's own arguments, to suit a `dim` of 24.
+    """Tests of learning, of what a score must ignore, of saving and of serving.
+
+    Attributes:
+        model_class: The ranker under test.
+        unusual_arguments: Values other than the defaults for the model's own arguments, to suit a `dim` of 24.
     """
 
     model_class: ClassVar[type[Ranker]]
@@ -87,17 +89,13 @@ class RankerContract:
             self._scores({**inputs, "histories": tf.nest.map_structure(with_noise, inputs["histories"])}), expected
         )
         for row, length in enumerate(history["length"]):
-            alone = tf.nest.map_structure(lambda values, row=row: values[row : row + 1], inputs)
-            alone["histories"] = tf.nest.map_structure(
-                lambda values, width=max(length, 1): values[:, :width] if values.ndim > 1 else values,
-                alone["histories"],
-            )
-            _assert_same(self._scores(alone), expected[row : row + 1])
+            alone = _select(inputs, [row])
+            alone["histories"] = _select(alone["histories"], np.s_[:, : max(length, 1)])
+            _assert_same(self._scores(alone), expected[[row]])
 
     def test_ignores_other_requests(self) -> None:
         inputs, rows = _batch(), [5, 0, 3]
-        chosen = tf.nest.map_structure(lambda values: values[rows], inputs)
-        _assert_same(self._scores(chosen), self._scores(inputs)[rows])
+        _assert_same(self._scores(_select(inputs, rows)), self._scores(inputs)[rows])
 
     def test_ignores_other_candidates_and_their_order(self) -> None:
         inputs = _batch()
@@ -108,13 +106,13 @@ class RankerContract:
     def test_reloads_with_unusual_arguments(self, tmp_path: Path) -> None:
         histories = {"recent": History(11), "clicks": History(5, where="click")}
         data = prepare(*simulate(users=40, requests=8, candidates=3), history=histories, batch_size=96)
-        arguments = {"dim": 24, "hidden": (20, 12), "dropout": 0.15, "id_dropout": 0.3, "history": 7}
+        arguments: dict[str, Any] = {"dim": 24, "hidden": (20, 12), "dropout": 0.15, "id_dropout": 0.3, "history": 7}
         model = self.model_class(data.spec, **arguments | self.unusual_arguments)
         model.compile(jit_compile=False)
         model.fit(data.train, verbose=0)
         model.save(tmp_path / "model.keras")
         reloaded = keras.models.load_model(tmp_path / "model.keras")
-        assert reloaded.get_config() == model.get_config()
+        assert reloaded.to_json() == model.to_json()
         _assert_same(predict(reloaded, data.test), predict(model, data.test))
 
     def test_scores_a_row_alike_everywhere(self, tmp_path: Path) -> None:
@@ -151,9 +149,15 @@ def _data() -> Data:
 
 def _batch() -> dict[str, Any]:
     """Eight requests, whose histories run from empty to full."""
-    inputs = tf.nest.map_structure(lambda values: values[:8].copy(), _data().test[0][0])
+    inputs = _select(_data().test[0][0], np.s_[:8])
     inputs["histories"]["history"]["length"] = np.array([0, 1, 2, 4, 5, 8, 9, 16])
     return inputs
+
+
+def _select(arrays: Any, index: Any) -> Any:
+    """Indexes each array that has the axes for it."""
+    axes = len(index) if isinstance(index, tuple) else 1
+    return tf.nest.map_structure(lambda values: values[index] if values.ndim >= axes else values, arrays)
 
 
 def _raw_requests() -> Iterator[dict[str, Any]]:

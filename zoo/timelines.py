@@ -67,13 +67,13 @@ class Timelines:
         # Ranks in place of times, so that a user and a time fit in one int64.
         times, rank = np.unique(events.time, return_inverse=True)
         place = events.user.astype(np.int64) * len(times) + (len(times) - 1 - rank)
-        profile = [(events.ids[name], spec.vocabularies[name].rows) for name in spec.schema.profile[1:]]
-        order = _argsort([_digit(place), *content(spec, events.ids, events.labels.T), *profile])
+        order = _argsort([_digit(place), *content(spec, events.ids, events.labels.T)])
         self.events = events = events.take(order)
         place = place[order]
 
         later = len(times) - np.searchsorted(times, events.moment)  # how many times are not strictly earlier
         newest_visible = events.user.astype(np.int64) * len(times) + later
+        profile = [(events.ids[name], spec.vocabularies[name].rows) for name in spec.schema.profile[1:]]
         self._group_requests([_digit(newest_visible), _digit(events.request), _digit(events.period), *profile])
 
         begin = newest_visible[self.lead]

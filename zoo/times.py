@@ -136,17 +136,17 @@ def _parse_dates(text: pd.Series, ambiguity_matters: bool) -> pd.Series:
     """Datetimes, in the one spelling that fits the whole column. What does not fit becomes NaT."""
     zoned = text.str.contains(_ZONE_SUFFIX)
     refuse(text, zoned != zoned.iloc[0], "and only some times have a zone", "Give all of them a zone, or none.")
-    first = text.iloc[0]
-    if first[:4].isdigit():
-        spellings = {"ISO8601"}
-    else:
-        with warnings.catch_warnings(action="ignore"):  # pandas warns when `dayfirst` cannot hold
-            spellings = {guess_datetime_format(first, dayfirst=dayfirst) or "ISO8601" for dayfirst in (False, True)}
+    spellings = {"ISO8601"}
+    if not text.iloc[0][:4].isdigit():
+        samples = text.iloc[:: max(1, len(text) // 8)].str.replace("PM", "AM")  # pandas guesses mornings only
+        with warnings.catch_warnings(action="ignore"):  # it warns where `dayfirst` cannot hold
+            guesses = {guess_datetime_format(sample, dayfirst=first) for sample in samples for first in (False, True)}
+        spellings = {guess for guess in guesses if guess} or spellings
     readings = [_to_datetime(text, spelling) for spelling in sorted(spellings)]
     complete = [times for times in readings if times.notna().all()]
-    if len(complete) > 1 and ambiguity_matters:
+    for other in complete[1:] if ambiguity_matters else ():
         remedy = "Convert the column with pd.to_datetime(..., dayfirst=True or False), or write ISO 8601."
-        refuse(text, complete[0] != complete[1], "in which day and month cannot be told apart", remedy)
+        refuse(text, complete[0] != other, "in which day and month cannot be told apart", remedy)
     return min(readings, key=lambda times: times.isna().sum())
 
 
