@@ -22,7 +22,7 @@ class RowwiseAdagrad(keras.optimizers.Optimizer):
             move an id seen once as far as one seen often, and fill the table with noise.
     """
 
-    def __init__(self, learning_rate: Any = 0.2, row_decay: float = 0.0, epsilon: float = 100.0, **kwargs: Any) -> None:
+    def __init__(self, learning_rate: Any = 0.1, row_decay: float = 0.0, epsilon: float = 2.5, **kwargs: Any) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.row_decay, self.epsilon = row_decay, epsilon
 
