@@ -27,7 +27,11 @@ def assign_periods(
         starts = np.concatenate([clock.read(pd.Series([part], name="split")) for part in parts])
         if starts[0] <= starts[1]:
             return np.searchsorted(starts, moments, side="right")
-    elif len(parts) == 3 and all(isinstance(p, numbers.Real) and float(p) >= 0 for p in parts) and np.isclose(sum(parts), 1):
+    elif (
+        len(parts) == 3
+        and all(isinstance(p, numbers.Real) and float(p) >= 0 for p in parts)
+        and np.isclose(sum(parts), 1)
+    ):
         # A period ends with a whole moment, so that tied rows stay together.
         sizes = np.round(np.cumsum(parts[:2]) * len(moments)).astype(int)
         ends = np.where(sizes > 0, np.partition(moments, sizes - 1)[sizes - 1], moments.min() - 1)
