@@ -28,6 +28,7 @@ class DinAttention(MaskedLayer):
         candidates: `[B, C, d]`.
         sequence: `[B, T, d]`.
         mask: `[B, T]`, true for real events.
+        candidate_mask: Optionally `[B, C]`, true for real candidates. Only Dice's statistics need it.
 
     Returns:
         `[B, C, d]`.
@@ -64,11 +65,19 @@ class DinAttention(MaskedLayer):
             activation.build((None, units))
             layer.build((None, units))
 
-    def call(self, candidates: Tensor, sequence: Tensor, mask: Tensor, training: bool = False) -> Tensor:
+    def call(
+        self,
+        candidates: Tensor,
+        sequence: Tensor,
+        mask: Tensor,
+        candidate_mask: Tensor | None = None,
+        training: bool = False,
+    ) -> Tensor:
         sequence, mask = zero_padding(sequence, mask), ops.cast(mask, "bool")[:, None, :]
         hidden = self._first_layer(candidates, sequence)
+        real = mask if candidate_mask is None else ops.logical_and(mask, candidate_mask[..., None])
         for activation, layer in zip(self.activations, self.later_layers, strict=True):
-            arguments = {"mask": mask, "training": training} if isinstance(activation, Dice) else {}
+            arguments = {"mask": real, "training": training} if isinstance(activation, Dice) else {}
             hidden = layer(activation(hidden, **arguments))
         scores = ops.squeeze(hidden, -1)
         return ops.matmul(masked_softmax(scores, mask) if self.softmax else scores, sequence)

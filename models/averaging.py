@@ -23,8 +23,10 @@ class WeightAverage:
             average.assign_add(share * (variable.value - average))
 
     def settle(self) -> None:
-        """Sets the variables to their average, and starts again."""
+        """Sets the variables to their average."""
         if self._steps > 0:
             for variable, average in self._pairs:
                 variable.assign(average)
-            self._steps.assign(0.0)
+
+    def restart(self) -> None:
+        self._steps.assign(0.0)

@@ -35,6 +35,6 @@ class DIN(Ranker):
 
     def interest(self, fields: Fields) -> list[Tensor]:
         return [
-            pool(fields.candidates, history.tokens, history.mask)
+            pool(fields.candidates, history.tokens, history.mask, fields.candidate_mask)
             for pool, history in zip(self.pools, fields.histories, strict=True)
         ]

@@ -1,5 +1,7 @@
 """Makes a token of each past event."""
 
+from typing import Any
+
 import keras
 import numpy as np
 from keras import ops
@@ -15,24 +17,38 @@ _FEEDBACK_SCALE = 4.0
 
 
 class EventTokens(keras.layers.Layer):
-    """`item * (1 + code Wg) + code Ws + rank Wr`, where `code` holds the event's feedback and age.
+    """`item * (1 + code Wg + event We) + code Ws + event + rank Wr`.
 
-    The gate lets a skipped item count against its like, and an old one count less. An age or a rank in the
-    history is coded by the steps that it has passed, so neighbours share most of their embedding. A candidate,
-    of age 0 and with no feedback yet, has a code of zeros: its token is its item's vector.
+    `code` holds the event's feedback and age, and `event` is the embedding of its event features. The gate lets a
+    skipped item count against its like, and an old one count less. An age or a rank in the history is coded by
+    the steps that it has passed, so neighbours share most of their embedding. A candidate, of age 0 and with no
+    feedback yet, has a code of zeros: its token is its item's vector.
+
+    Args:
+        gaps: Whether feedback can be missing, which is -1, in training. It is then told from feedback of 0.
     """
 
-    def build(self, items_shape: Shape, feedback_shape: Shape) -> None:
-        shape = feedback_shape[-1] + len(_AGE_STEPS), items_shape[-1]
+    def __init__(self, gaps: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.gaps = gaps
+
+    def build(self, items_shape: Shape, feedback_shape: Shape, event_shape: Shape | None = None) -> None:
+        shape = feedback_shape[-1] * (1 + self.gaps) + len(_AGE_STEPS), items_shape[-1]
+        if event_shape:
+            self.event_gate = self.add_weight(name="event_gate", shape=(shape[1], shape[1]), initializer="zeros")
         self.gate = self.add_weight(name="gate", shape=shape, initializer="zeros")
         self.shift = self.add_weight(
             name="shift", shape=shape, initializer=keras.initializers.RandomNormal(stddev=0.01)
         )
         self.rank = self.add_weight(name="rank", shape=(len(_RANK_STEPS), items_shape[-1]), initializer="zeros")
 
-    def call(self, items: Tensor, feedback: Tensor, age: Tensor) -> Tensor:
+    def call(self, items: Tensor, feedback: Tensor, age: Tensor, event: Tensor | None = None) -> Tensor:
         # Comparisons, not a logarithm, whose rounding differs between runtimes and would move ages across steps.
         passed = ops.cast(ops.cast(age, "float32")[..., None] >= _AGE_STEPS, self.compute_dtype)
-        code = ops.concatenate([feedback * _FEEDBACK_SCALE, passed], axis=-1)
+        missing = [ops.relu(-feedback)] if self.gaps else []
+        code = ops.concatenate([ops.relu(feedback) * _FEEDBACK_SCALE, *missing, passed], axis=-1)
+        gate, shift = 1 + project(code, self.gate), project(code, self.shift)
+        if event is not None:
+            gate, shift = gate + project(event, self.event_gate), shift + event
         within = ops.cast(ops.arange(ops.shape(age)[1])[:, None] < _RANK_STEPS, self.compute_dtype)
-        return items * (1 + project(code, self.gate)) + project(code, self.shift) + ops.matmul(within, self.rank)
+        return items * gate + shift + ops.matmul(within, self.rank)

@@ -9,7 +9,8 @@ class EmbeddedHistory(NamedTuple):
     """One history, newest first and padded at the end.
 
     Attributes:
-        tokens: `[B, T, dim]`: each event's item, item features, feedback, age and rank. Padding is zero.
+        tokens: `[B, T, dim]`: each event's item, item features, feedback, event features, age and
+            rank. Padding is zero.
         mask: `[B, T]`, true for real events.
         age: `[B, T]`, int64 milliseconds before the request.
     """
@@ -26,8 +27,10 @@ class Fields(NamedTuple):
         profile: `[B, features, dim]`: the user's id, their features and the context.
         histories: In the order of `spec.histories`.
         candidates: `[B, C, dim]`, from the same tables as the events.
+        candidate_mask: `[B, C]`, true for real candidates.
     """
 
     profile: Tensor
     histories: list[EmbeddedHistory]
     candidates: Tensor
+    candidate_mask: Tensor

@@ -1,10 +1,9 @@
-"""From all that is known of a candidate to a logit for each label."""
+"""From all that is known of a candidate to an output for each label."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from zoo.layers import Projection
@@ -13,20 +12,19 @@ from zoo.layers.projection import project
 
 
 class Head(keras.layers.Layer):
-    """An MLP that the labels share, with an output for each, which starts at the label's rate.
+    """An MLP that the labels share, with an output for each.
 
     It sees the candidates, the interests, the features, and the product and dot product of the candidates with
     each interest that is as wide as they are. An interest or feature is `[B, C, k]`, or `[B, k]` if all
     candidates share it; its part of the first layer is then computed once a request.
     """
 
-    def __init__(self, hidden: Sequence[int], dropout: float, rates: Sequence[float], **kwargs: Any) -> None:
+    def __init__(self, hidden: Sequence[int], dropout: float, labels: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        rate = np.clip(rates, 1e-6, 1 - 1e-6)
-        self.first_width, self.prior = hidden[0], np.log(rate / (1 - rate)).astype(np.float32)
+        self.first_width = hidden[0]
         self.hidden_layers = [Projection(width, "relu") for width in hidden[1:]]
         self.dropout = keras.layers.Dropout(dropout)
-        self.logits = Projection(len(rates), dtype="float32")
+        self.logits = Projection(labels, dtype="float32")
 
     def build(self, candidates_shape: Shape, interests_shape: list[Shape], features_shape: list[Shape]) -> None:
         dim = candidates_shape[-1]
@@ -50,4 +48,4 @@ class Head(keras.layers.Layer):
         hidden = self.dropout(ops.relu(hidden))
         for layer in self.hidden_layers:
             hidden = self.dropout(layer(hidden))
-        return self.logits(hidden) + self.prior
+        return self.logits(hidden)

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from zoo.batches import Batch, Batches
-from zoo.metrics import auc
+from zoo.metrics import auc, measure_quantity
 from zoo.spec import Spec
 
 Verbosity = int | str
@@ -23,12 +23,16 @@ class Loops(keras.Model):
     """
 
     spec: Spec
+    listwise = False  # whether the loss needs each request in one row
 
     def __init__(self, **kwargs: Any) -> None:
         # Drawn before any weights, so that after one `set_random_seed` every model sees the same batches.
         shuffle_seed = random.getrandbits(31)
         super().__init__(**kwargs)
         self._shuffle_seed = shuffle_seed
+
+    def start_epoch(self) -> None:
+        """Called before an epoch's first step."""
 
     def finish_epoch(self) -> None:
         """Called after an epoch's last step, before validation."""
@@ -49,9 +53,9 @@ class Loops(keras.Model):
         **unsupported: Any,
     ) -> keras.callbacks.History:
         """Trains on `data.train`. The arguments are those of `keras.Model.fit`."""
-        self._check(x, unsupported)
+        x = self._accept(x, unsupported)
         if validation_data is not None:
-            self._check(validation_data, {})
+            self._accept(validation_data, {})
         steps = steps_per_epoch or len(x)
         callbacks = self._callback_list(callbacks, verbose, steps, epochs=epochs, add_history=True)
         # The step count enters the seed so that a second `fit` does not replay the first one's order.
@@ -60,12 +64,15 @@ class Loops(keras.Model):
         if isinstance(validation_freq, int):
             validation_freq = range(0, epochs + 1, validation_freq)
 
+        self._aim(callbacks)
         self.make_train_function()
         self.stop_training = False
         callbacks.on_train_begin()
         logs: dict[str, float] = {}
-        for epoch in range(self._initial_epoch or initial_epoch, epochs):  # `BackupAndRestore` sets the first
+        initial_epoch, self._initial_epoch = self._initial_epoch or initial_epoch, None  # from `BackupAndRestore`
+        for epoch in range(initial_epoch, epochs):
             self.reset_metrics()
+            self.start_epoch()
             callbacks.on_epoch_begin(epoch)
             for _ in _steps("train", self._train_batch, itertools.islice(stream, steps), callbacks):
                 if self.stop_training:
@@ -93,15 +100,15 @@ class Loops(keras.Model):
         return_dict: bool = False,
         **unsupported: Any,
     ) -> Any:
-        """A period's loss, any metrics given to `compile`, and each label's exact AUC."""
-        self._check(x, unsupported)
+        """A period's loss, any metrics given to `compile`, and each label's exact AUC or RMSE."""
+        x = self._accept(x, unsupported)
         callbacks = self._callback_list(callbacks, verbose, steps or len(x))
-        outcomes: dict[str, list[np.ndarray]] = {name: [] for name in self.spec.schema.labels}
+        outcomes: dict[str, list[np.ndarray]] = {name: [] for name in self.spec.targets}
 
         def step(batch: Batch) -> dict[str, Any]:
             logs, scores = self.measure_batch(batch)
             for name, pairs in outcomes.items():
-                pairs.append(np.stack([batch[1][name], scores[name]])[:, batch[2] > 0])
+                pairs.append(np.stack([batch[1][name], scores[name], batch[2]])[:, batch[2] > 0])
             return logs
 
         self.reset_metrics()
@@ -111,25 +118,26 @@ class Loops(keras.Model):
             if self.stop_evaluating:
                 break
         logs = {name: float(value) for name, value in self.get_metrics_result().items()}
-        for name, pairs in outcomes.items():
-            logs[f"{name}_auc" if len(outcomes) > 1 else "auc"] = auc(*np.hstack(pairs))
+        for label, name in self._exact_names().items():
+            columns = np.hstack(outcomes[label])
+            logs[name] = measure_quantity(*columns)["rmse"] if self.spec.targets[label].numeric else auc(*columns)
         callbacks.on_test_end(logs)
         return logs if return_dict else list(logs.values())
 
     def predict(
         self, x: Batches, *, callbacks: Any = None, verbose: Verbosity = "auto", **unsupported: Any
     ) -> dict[str, np.ndarray]:
-        """Each label's probabilities for a period's rows, in the log's order. `zoo.predict` adds the index."""
-        self._check(x, unsupported)
+        """Each label's scores for a period's examples, in the log's order. `zoo.predict` adds the index."""
+        x = self._accept(x, unsupported)
         callbacks = self._callback_list(callbacks, verbose, len(x))
         callbacks.on_predict_begin()
         steps = _steps("predict", lambda batch: {"outputs": self.predict_on_batch(batch[0])}, x, callbacks)
         outputs = [logs["outputs"] for logs in steps]
         callbacks.on_predict_end()
-        return {name: x.in_log_order([output[name] for output in outputs]) for name in self.spec.schema.labels}
+        return {name: x.in_log_order([output[name] for output in outputs]) for name in self.spec.targets}
 
     def measure_batch(self, batch: Batch) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Updates the metrics, and returns them with the probabilities."""
+        """Updates the metrics, and returns them with the scores."""
         raise NotImplementedError
 
     def _train_batch(self, batch: Batch) -> dict[str, Any]:
@@ -144,7 +152,9 @@ class Loops(keras.Model):
             callbacks, add_history, add_progbar=verbose != 0, model=self, verbose=verbose, epochs=epochs, steps=steps
         )
 
-    def _check(self, data: Any, unsupported: dict[str, Any]) -> None:
+    def _accept(self, data: Any, unsupported: dict[str, Any]) -> Batches:
+        if not self.compiled:  # as after `load_model(compile=False)`
+            self.compile()
         if not isinstance(data, Batches):
             raise ValueError(
                 f"Expected a period of prepared data, such as data.train from zoo.prepare, not {type(data).__name__}."
@@ -157,6 +167,29 @@ class Loops(keras.Model):
         for name, value in unsupported.items():
             if value is not None:
                 raise ValueError(f"A ranker takes no `{name}` here. zoo.prepare sets the labels, split and batch size.")
+        return data.undivided if self.listwise else data
+
+    def _aim(self, callbacks: keras.callbacks.CallbackList) -> None:
+        """Tells the callbacks that watch a figure which way is better. Keras can tell only for its own metrics."""
+        rising = {metric.name: getattr(metric, "_direction", None) == "up" for metric in self.metrics}
+        rising |= {name: not name.endswith("rmse") for name in self._exact_names().values()}
+        for callback in callbacks.callbacks:
+            watched = getattr(callback, "monitor", "").removeprefix("val_")
+            if watched in rising and getattr(callback, "mode", None) == "auto":
+                callback.mode = "max" if rising[watched] else "min"
+
+    def _exact_names(self) -> dict[str, str]:
+        """For each label, the name of the figure that `evaluate` adds."""
+        targets = self.spec.targets
+        return {
+            label: (f"{label}_" if len(targets) > 1 else "") + ("rmse" if target.numeric else "auc")
+            for label, target in targets.items()
+        }
+
+    @property
+    def metrics_names(self) -> list[str]:
+        """The names of what `evaluate` returns."""
+        return list(dict.fromkeys([*super().metrics_names, *self._exact_names().values()]))
 
 
 def _steps(

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from zoo.labels import Target
 from zoo.layers.arguments import Tensor
 
 # A padded candidate is shown to a loss as a sure negative, which adds nothing to a listwise or pairwise loss.
@@ -17,15 +18,19 @@ class Objective:
     """The losses and metrics of a ranker.
 
     Args:
-        labels: The labels' names.
+        targets: The labels, by name.
         loss: A Keras loss, its name or a function of `(labels, logits)`; or a dict of them by label.
         loss_weights: Optionally a weight for each label's loss, as a dict or a list.
         metrics: Optionally a list of Keras metrics; or a dict of such lists by label.
     """
 
-    def __init__(self, labels: Sequence[str], loss: Any, loss_weights: Any, metrics: Any) -> None:
-        default = keras.losses.BinaryCrossentropy(from_logits=True)
-        self._losses = {name: _MaskedLoss(each) for name, each in _by_label("loss", loss, labels, default).items()}
+    def __init__(self, targets: dict[str, Target], loss: Any, loss_weights: Any, metrics: Any) -> None:
+        self._targets, labels = targets, list(targets)
+        if loss is not None and not isinstance(loss, Mapping) and len({each.numeric for each in targets.values()}) > 1:
+            raise ValueError(f"One loss cannot suit both kinds of label. Pass a dict with keys from {labels}.")
+        losses = _by_label("loss", loss, labels, None)
+        self._losses = {name: _MaskedLoss(each or targets[name].loss, targets[name]) for name, each in losses.items()}
+        self.listwise = any(loss.listwise for loss in self._losses.values())
         if isinstance(loss_weights, Sequence):
             loss_weights = dict(zip(labels, loss_weights, strict=True))
         self._loss_weights = _by_label("loss_weights", loss_weights, labels, 1.0)
@@ -47,33 +52,43 @@ class Objective:
     def update_metrics(self, labels: dict[str, Tensor], logits: dict[str, Tensor], weights: Tensor) -> None:
         for name, metrics in self._metrics.items():
             for metric in metrics:
-                scores = logits[name] if _from_logits(metric) else ops.sigmoid(logits[name])
-                label, score, weight = (ops.reshape(each, (-1, 1)) for each in (labels[name], scores, weights))
+                scores = logits[name] if _from_logits(metric) else self._targets[name].score(logits[name])
+                known = ~ops.isnan(labels[name])
+                columns = ops.where(known, labels[name], 0), scores, ops.where(known, weights, 0)
+                label, score, weight = (ops.reshape(each, (-1, 1)) for each in columns)
                 metric.update_state(label, score, sample_weight=weight)
 
 
 class _MaskedLoss:
-    """Any loss of `[B, C]` labels and logits, summed over the real candidates."""
+    """Any loss of `[B, C]` labels and outputs, summed over the real candidates that have the label."""
 
-    def __init__(self, loss: Any) -> None:
+    def __init__(self, loss: Any, target: Target) -> None:
         loss = keras.losses.get(loss)
         self._function = loss.call if isinstance(loss, keras.losses.Loss) else loss
-        self._takes_probabilities = _from_logits(loss) is False
-        labels, logits = ops.array([[1.0, 0.0, 0.0]]), ops.array([[0.5, 1.5, _SURE_NEGATIVE]])
-        padded, plain = self._apply(labels, logits), self._apply(labels[:, :2], logits[:, :2])
-        # A listwise loss does not notice one more sure negative. A mean over the candidates does.
-        self._listwise = len(plain.shape) < 2 and bool(ops.all(ops.isclose(padded, plain, rtol=1e-4)))
-        self._stock_pointwise = not self._listwise and loss.__module__.startswith("keras.")
+        self._takes_probabilities = not target.numeric and _from_logits(loss) is False
+        # What a left-out candidate is shown as: a label, and an output that is exactly right for it.
+        self._blank = (1.0, 1.0) if target.numeric else (0.0, _SURE_NEGATIVE)
+        labels, outputs = ops.array([[1.0, 0.0, self._blank[0]]]), ops.array([[0.5, 1.5, self._blank[1]]])
+        padded, plain = self._apply(labels, outputs), self._apply(labels[:, :2], outputs[:, :2])
+        # A listwise loss does not notice one more blank. A mean over the candidates does.
+        self.listwise = len(plain.shape) < 2 and bool(ops.all(ops.isclose(padded, plain, rtol=1e-4)))
+        self._stock_pointwise = not self.listwise and loss.__module__.startswith("keras.")
 
-    def __call__(self, labels: Tensor, logits: Tensor, weights: Tensor) -> Tensor:
-        labels, logits = ops.where(weights > 0, labels, 0), ops.where(weights > 0, logits, _SURE_NEGATIVE)
+    def __call__(self, labels: Tensor, outputs: Tensor, weights: Tensor) -> Tensor:
+        weights = ops.where(ops.isnan(labels), 0, weights)
+        labels, outputs = (
+            ops.where(weights > 0, labels, self._blank[0]),
+            ops.where(weights > 0, outputs, self._blank[1]),
+        )
         if self._stock_pointwise:  # which would average the last axis, padding and all
-            labels, logits = labels[..., None], logits[..., None]
-        values = self._apply(labels, logits)
+            labels, outputs = labels[..., None], outputs[..., None]
+        values = self._apply(labels, outputs)
         if len(values.shape) == 2:
             return ops.sum(values * weights)
         # A value for a request, or for the batch, stands for each of the candidates that went into it.
-        return ops.sum(ops.reshape(values, (-1, 1)) * (weights if self._listwise else ops.ones_like(weights)))
+        axis = 1 if len(values.shape) else None
+        total, real = ops.sum(weights, axis), ops.mean(ops.cast(weights > 0, weights.dtype), axis)
+        return ops.sum(values * (total if self.listwise else ops.divide_no_nan(total, real)))
 
     def _apply(self, labels: Tensor, logits: Tensor) -> Tensor:
         return self._function(labels, ops.sigmoid(logits) if self._takes_probabilities else logits)

@@ -45,5 +45,12 @@ class RowwiseAdagrad(keras.optimizers.Optimizer):
             step += tf.gather(variable, rows) * (learning_rate * self.row_decay)
         variable.scatter_sub(tf.IndexedSlices(step, rows))
 
+    def load_own_variables(self, store: Any) -> None:
+        # `load_weights` hands over the state of whichever optimiser was saved.
+        if [store[key].shape for key in sorted(store.keys(), key=int)] == [
+            tuple(each.shape) for each in self.variables
+        ]:
+            super().load_own_variables(store)
+
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "row_decay": self.row_decay, "epsilon": self.epsilon}

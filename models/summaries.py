@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from zoo.categories import FIRST_ID
+from zoo.features.base import FIRST_ID
 from zoo.layers.arguments import Tensor
 from zoo.layers.masking import zero_padding
 from zoo.models.fields import EmbeddedHistory
+from zoo.spec import Spec
 
 _MINUTE = 60_000
 _HOUR = 60 * _MINUTE
@@ -24,23 +25,33 @@ _PRIOR_EVENTS = 2.0
 _RANK_DECAY = 0.7
 
 
-def count(history: dict[str, Any], mask: Tensor, candidates: dict[str, Tensor], rates: Sequence[float]) -> list[Tensor]:
+def count(history: dict[str, Any], mask: Tensor, candidates: dict[str, Tensor], spec: Spec) -> list[Tensor]:
     """How many events each scope holds, how many got each label, and each label's log-odds.
 
     Returns:
         `[B, k]` for each scope, with the time since the latest event; and `[B, C, k]` for the events that share
-        the candidate's item, or one of its features.
+        the candidate's item, one of its categories, or its rarest tag.
     """
     age, feedback = ops.cast(history["age"], "float32"), ops.cast(history["feedback"], "float32")
-    counted = zero_padding(ops.concatenate([ops.ones_like(feedback[..., :1]), feedback], axis=-1), mask)
+    rates = [target.usual_feedback for target in spec.targets.values()]
+    # For each event: itself, then each label's share for it, then against it. Missing feedback is neither.
+    against = ops.where(feedback < 0, 0, 1 - feedback)
+    counted = zero_padding(ops.concatenate([ops.ones_like(age)[..., None], ops.relu(feedback), against], axis=-1), mask)
     within = ops.logical_and(age[..., None] < _SCOPES[:, 0], _ranks(age)[:, None] < _SCOPES[:, 1])
     scoped = ops.cast(within, "float32")[..., None] * counted[:, :, None, :]
     idle = ops.log1p(ops.where(mask[:, 0], age[:, 0], 0) / 1000) / 8
 
     matched = []
-    for name, ids in candidates.items():
-        # Two unknown ids are not the same id.
-        same = ops.logical_and(ops.equal(ids[..., None], history["items"][name][:, None]), ids[..., None] >= FIRST_ID)
+    for name, encoding in spec.encodings["items"].items():
+        if not encoding.rows:
+            continue
+        ids, past = candidates[name], history["items"][name][:, None]
+        if encoding.shape:
+            ids = ops.max(ids, axis=-1)
+            same = ops.any(ops.equal(ids[..., None, None], past), axis=-1)
+        else:
+            same = ops.equal(ids[..., None], past)
+        same = ops.logical_and(same, ids[..., None] >= FIRST_ID)  # two unknown ids are not the same id
         matched.append(ops.einsum("bct,btsk->bcsk", ops.cast(same, "float32"), scoped[:, :, :_MATCHED_SCOPES]))
     overall = ops.concatenate([_describe(ops.sum(scoped, axis=1), rates), idle[:, None]], axis=-1)
     return [overall, _describe(ops.concatenate(matched, axis=2), rates)]
@@ -63,9 +74,9 @@ def _ranks(age: Tensor) -> Tensor:
 
 
 def _describe(counts: Tensor, rates: Sequence[float]) -> Tensor:
-    """`[..., scopes, 1 + labels]` counts to `[..., k]` values, which are 0 where nothing was counted."""
+    """`[..., scopes, 1 + 2 * labels]` counts to `[..., k]` values, which are 0 where nothing was counted."""
     prior = _PRIOR_EVENTS * np.clip(np.array(rates, np.float32), 0.01, 0.99)
-    events, positives = counts[..., :1], counts[..., 1:]
-    odds = ops.log1p(positives / prior) - ops.log1p((events - positives) / (_PRIOR_EVENTS - prior))
-    values = ops.concatenate([ops.log1p(counts), odds], axis=-1) / 2
+    positives, negatives = ops.split(counts[..., 1:], 2, axis=-1)
+    odds = ops.log1p(positives / prior) - ops.log1p(negatives / (_PRIOR_EVENTS - prior))
+    values = ops.concatenate([ops.log1p(counts[..., : 1 + len(rates)]), odds], axis=-1) / 2
     return ops.reshape(values, (*ops.shape(values)[:-2], values.shape[-2] * values.shape[-1]))

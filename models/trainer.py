@@ -22,9 +22,12 @@ class Trainer(Loops):
     outside it, because the number of distinct rows differs from batch to batch.
     """
 
-    tables: keras.layers.Layer
     train_function: Callable[..., Any] | None
     predict_function: Callable[..., Any] | None
+
+    @property
+    def tables(self) -> keras.layers.Layer:
+        raise NotImplementedError
 
     def compile(
         self,
@@ -43,14 +46,15 @@ class Trainer(Loops):
         Args:
             optimizer: For the dense weights.
             loss: Gets `[B, C]` labels and logits, with padded candidates masked out. One that is set to
-                `from_logits=False` gets probabilities. A dict gives each label its own.
+                `from_logits=False` gets probabilities. A numeric label's gets values in its own unit. A dict
+                gives each label its own.
             loss_weights: A weight for each label.
             metrics: Keras metrics, which get the real candidates' probabilities.
             weighted_metrics: The same as `metrics`.
             table_optimizer: For the embedding tables. It gets each row of the batch once, with its gradient summed
                 over the examples, so that a rare id learns as fast at any batch size.
             jit_compile: Compile the training step with XLA, once for each batch shape.
-            **kwargs: As for `keras.Model.compile`.
+            **kwargs: As for `keras.Model.compile`. `steps_per_execution` has no effect.
         """
         optimizer = keras.optimizers.Adam(2e-3) if optimizer is None else keras.optimizers.get(optimizer)
         if optimizer.use_ema:
@@ -59,10 +63,11 @@ class Trainer(Loops):
         if metrics and weighted_metrics:
             raise ValueError("Padding is left out of all metrics alike. Pass them all as `metrics`.")
         given = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics or weighted_metrics}
-        self._objective = Objective(self.spec.schema.labels, **given)
+        self._objective = Objective(self.spec.targets, **given)
         super().compile(optimizer, jit_compile=bool(jit_compile) and not kwargs.get("run_eagerly"), **kwargs)
         self._compile_config.config.update(given, table_optimizer=self.table_optimizer)
 
+        self.listwise = self._objective.listwise
         self.optimizer.build(self._dense_weights())
         self.table_optimizer.build(self.tables.trainable_weights)
         self._average = WeightAverage(self._dense_weights())
@@ -94,10 +99,13 @@ class Trainer(Loops):
         return self.measure_batch(data)[0]
 
     def predict_step(self, data: tuple[Any, ...]) -> dict[str, Tensor]:
-        return {name: ops.sigmoid(logits) for name, logits in self(data[0], training=False).items()}
+        return self._scores(self(data[0], training=False))
 
     def measure_batch(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         return self._measure_step(batch)
+
+    def start_epoch(self) -> None:
+        self._average.restart()
 
     def finish_epoch(self) -> None:
         self._average.settle()
@@ -134,7 +142,10 @@ class Trainer(Loops):
         inputs, labels, weights = batch
         logits = self(inputs, training=False)
         self._total_loss(labels, logits, weights)
-        return self.get_metrics_result(), tf.nest.map_structure(ops.sigmoid, logits)
+        return self.get_metrics_result(), self._scores(logits)
+
+    def _scores(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name: target.score(outputs[name]) for name, target in self.spec.targets.items()}
 
     def _total_loss(self, labels: Any, logits: Any, weights: Tensor) -> Tensor:
         total, count = self._objective.total_loss(labels, logits, weights), ops.sum(weights)

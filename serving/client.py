@@ -36,13 +36,14 @@ class Client:
 
         Args:
             user: The user's id, their features and the context.
-            history: The user's events in any order, each with its item, item features, time and labels. The
-                model picks those that it needs, and ignores any at or after `time`. `None` is no events.
+            history: The user's events in any order, each with its item, item features, event features, time
+                and labels. The model picks those that it needs, and ignores any at or after `time`.
+                `None` is no events.
             candidates: The items to score, with their features.
             time: A datetime, or a number as in the log. Left out, it is now.
 
         Returns:
-            The candidates' index, and a column of probabilities for each label.
+            The candidates' index, and a column of scores for each label.
 
         Raises:
             ValueError: If the request does not fit the model.

@@ -4,59 +4,79 @@ from __future__ import annotations
 
 from typing import Any
 
+import pandas as pd
 import tensorflow as tf
 
+from zoo.features import Calendar
 from zoo.models import Ranker
-from zoo.ordering import content, pack
+from zoo.selection import age_range, content, has_any, pack, required_labels
+from zoo.serving.catalogue import Catalogue
 from zoo.serving.signature import CANDIDATE_COUNT, HISTORY_LENGTH, HISTORY_TIME, REQUEST_TIME, Signature
 
 Tensors = dict[str, tf.Tensor]
 
 
 class ServingGraph:
-    """Looks up ids, chooses each history's events as `Timelines` does for training, and runs the model."""
+    """Encodes the features, chooses each history's events as `Timelines` does for training, and runs the model."""
 
-    def __init__(self, model: Ranker) -> None:
+    def __init__(self, model: Ranker, items: pd.DataFrame | None = None) -> None:
         self.model, self.spec = model, model.spec
-        self.signature = Signature.of(model.spec)
-        self.lookups = {name: vocabulary.lookup() for name, vocabulary in model.spec.vocabularies.items()}
+        self.catalogue = None if items is None else Catalogue(self.spec, items)
+        self.signature = Signature.of(self.spec, self.catalogue.columns if self.catalogue else ())
+        owners = [encoding for group in self.spec.encodings.values() for encoding in group.values()]
+        self.resources = [each for owner in (*owners, self.catalogue) if owner for each in owner.resources]
         self.input_signature = {
-            name: tf.TensorSpec([None] * len(axes), dtype, name)
+            name: tf.TensorSpec([axis if isinstance(axis, int) else None for axis in axes], dtype, name)
             for name, (dtype, axes) in self.signature.inputs.items()
         }
 
     def scores(self, raw: Tensors) -> Tensors:
-        """`[B, N]` probabilities for each label, and 0 beyond a request's candidates."""
+        """`[B, N]` scores for each label, and 0 beyond a request's candidates."""
         raw = self._checked(raw)
-        names = self.signature.names
+        moment = raw[REQUEST_TIME]
+        items = self._encode(raw, "candidates", "items", moment[:, None])
         inputs = {
-            "profile": self._ids(raw, names.profile),
-            "candidates": self._ids(raw, names.candidates),
+            "profile": self._encode(raw, "user", "profile", moment),
+            "candidates": items | self._encode(raw, "candidates", "candidates", moment[:, None]),
             "histories": self._histories(raw),
         }
-        real = _mask(raw[CANDIDATE_COUNT], inputs["candidates"][self.spec.schema.item])
+        real = _mask(raw[CANDIDATE_COUNT], items[self.spec.schema.item_id.name])
         return {label: tf.where(real, scores, 0.0) for label, scores in self.model.predict_step((inputs,)).items()}
 
-    def _ids(self, raw: Tensors, names: dict[str, str]) -> Tensors:
-        return {column: self.lookups[column][raw[name]] for column, name in names.items()}
+    def _sent(self, raw: Tensors, part: str, group: str) -> Tensors:
+        return {
+            port.feature: raw[port.name] for port in self.signature.ports if (port.part, port.group) == (part, group)
+        }
+
+    def _encode(self, raw: Tensors, part: str, group: str, times: tf.Tensor) -> Tensors:
+        sent = self._sent(raw, part, group)
+        if self.catalogue and group == "items":
+            sent = self.catalogue.fill(sent, times)
+        return {
+            name: self.spec.encodings[group][name].encode(times if isinstance(feature, Calendar) else sent[name])
+            for name, feature in self.spec.schema.features[group].items()
+        }
 
     def _histories(self, raw: Tensors) -> dict[str, Any]:
-        names = self.signature.names
-        age = raw[REQUEST_TIME][:, None] - raw[HISTORY_TIME]
-        earlier = _mask(raw[HISTORY_LENGTH], age) & (age > 0)
-        items = self._ids(raw, names.events)
-        labels = {label: raw[name] for label, name in names.feedback.items()}
-        events = {"items": items, "feedback": tf.stack(list(labels.values()), axis=-1), "age": age}
+        schema, times = self.spec.schema, raw[HISTORY_TIME]
+        age = raw[REQUEST_TIME][:, None] - times
+        items, own = (self._encode(raw, "history", group, times) for group in ("items", "events"))
+        labels = self._sent(raw, "history", "feedback")
+        feedback = [target.feedback.encode(labels[name]) for name, target in self.spec.targets.items()]
+        events = {"items": items, "events": own, "feedback": tf.stack(feedback, axis=-1), "age": age}
 
         # One stable sort for each key, from the least significant, which leaves the age for last.
-        *keys, last = pack(content(self.spec, items, [tf.cast(label, tf.int64) for label in labels.values()]))
+        *keys, last = pack(content(self.spec, items, feedback, own))
         order = _smallest(last, tf.shape(age)[1])
         for key in reversed(keys):
             order = _take(order, _smallest(_take(key, order), tf.shape(age)[1]))
 
         histories = {}
         for name, history in self.spec.histories.items():
-            admitted = earlier & (labels[history.where] > 0) if history.where else earlier
+            youngest, oldest = age_range(schema, history)
+            admitted = _mask(raw[HISTORY_LENGTH], age) & (age > youngest) & (age <= oldest)
+            if required := required_labels(schema, history):
+                admitted &= has_any(feedback, required)
             length = tf.minimum(tf.reduce_sum(tf.cast(admitted, tf.int64), axis=1), history.length)
             width = tf.cast(tf.maximum(tf.reduce_max(length), 1), tf.int32)
             chosen = _take(order, _smallest(_take(tf.where(admitted, age, tf.int64.max), order), width))
@@ -67,13 +87,13 @@ class ServingGraph:
     def _checked(self, raw: Tensors) -> Tensors:
         """The inputs, once their shapes and values are known to be sound. The server checks neither."""
         inputs = self.signature.inputs
-        raw = {name: tf.ensure_shape(raw[name], [None] * len(axes)) for name, (_, axes) in inputs.items()}
-        candidates = raw[self.signature.names.candidates[self.spec.schema.item]]
+        raw = {name: tf.ensure_shape(raw[name], self.input_signature[name].shape) for name in inputs}
+        candidates = self._sent(raw, "candidates", "items")[self.spec.schema.item_id.name]
         requests, events = tf.unstack(tf.shape(raw[HISTORY_TIME], tf.int64))
-        sizes = {"B": requests, "T": events, "N": tf.shape(candidates, tf.int64)[1]}
+        sizes: dict[Any, Any] = {"B": requests, "T": events, "N": tf.shape(candidates, tf.int64)[1]}
         shapes = tf.concat([tf.shape(raw[name], tf.int64) for name in inputs], axis=0)
-        expected = tf.stack([sizes[axis] for _, axes in inputs.values() for axis in axes])
-        layout = ", ".join(f"{name} [{', '.join(axes)}]" for name, (_, axes) in inputs.items())
+        expected = tf.stack([sizes.get(axis, axis) for _, axes in inputs.values() for axis in axes])
+        layout = ", ".join(f"{name} [{', '.join(map(str, axes))}]" for name, (_, axes) in inputs.items())
         raw = _after(raw, {f"Inputs must agree on sizes of at least 1: {layout}": (shapes == expected) & (shapes > 0)})
 
         checks = {
@@ -81,8 +101,11 @@ class ServingGraph:
             for name, axis in ((HISTORY_LENGTH, "T"), (CANDIDATE_COUNT, "N"))
         }
         padding = ~_mask(raw[HISTORY_LENGTH], raw[HISTORY_TIME])
-        for name in self.signature.names.feedback.values():
-            checks[f"{name} must be 0 or 1"] = (raw[name] == 0) | (raw[name] == 1) | padding
+        for name, values in self._sent(raw, "history", "feedback").items():
+            if not self.spec.targets[name].numeric:
+                checks[f"Label {name!r} must be 0, 1 or NaN"] = (
+                    (values == 0) | (values == 1) | tf.math.is_nan(values) | padding
+                )
         return _after(raw, checks)
 
 

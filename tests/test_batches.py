@@ -33,7 +33,9 @@ def test_each_epoch_has_each_example_once_in_a_new_order(data):
 def test_uneven_histories_get_few_shapes_and_little_padding():
     rng = np.random.default_rng(0)
     users = np.r_[rng.integers(40_000, size=250_000), rng.integers(100, size=50_000)]
-    log = pd.DataFrame({"user": users, "item": users % 50, "time": START + rng.permutation(len(users)), "click": 1})
+    log = pd.DataFrame(
+        {"user": users, "item": users % 50, "time": START + rng.permutation(len(users)), "click": users % 2}
+    )
     histories = [inputs["histories"]["history"] for inputs, _, _ in zoo.prepare(log, SCHEMA, history=256).train]
     assert 2 <= len({history["age"].shape for history in histories}) <= 6
     assert sum(history["length"].sum() for history in histories) > 0.6 * sum(
@@ -42,7 +44,7 @@ def test_uneven_histories_get_few_shapes_and_little_padding():
 
 
 def test_memory_does_not_grow_with_the_history_length():
-    log = pd.DataFrame({"user": 0, "item": np.arange(20_000) % 9, "time": START + np.arange(20_000), "click": 1})
+    log = pd.DataFrame({"user": 0, "item": np.arange(20_000) % 9, "time": START + np.arange(20_000), "click": 0})
 
     def peak(history):
         tracemalloc.start()

@@ -52,6 +52,23 @@ def test_from_a_file_to_its_evaluation_scores_over_grpc(simulated, run, tmp_path
     np.testing.assert_allclose(scores["click"], evaluated["click"], atol=1e-5)
 
 
+def test_inspect_proposes_a_schema_that_train_takes(simulated, run, tmp_path):
+    simulated.log.drop(columns="category").to_csv(tmp_path / "log.csv", index=False)
+    simulated.log[["item_id", "category"]].to_json(tmp_path / "items.jsonl", orient="records", lines=True)
+    text = run("inspect log.csv --label click").stdout
+    assert "mean of click" in text
+    (tmp_path / "schema.toml").write_text(text[text.index("# A proposed") :])
+    tables = "--items items.jsonl --item-feature category"
+    assert run(f"train log.csv --schema schema.toml {tables} --history 3 --epochs 1 --out m.keras").returncode == 0
+    assert run("export m.keras served --items items.jsonl").returncode == 0
+    with (
+        zoo.serving.Server(tmp_path / "served", port=0) as server,
+        zoo.serving.Client(server.address, "served") as client,
+    ):
+        user = {"user_id": "u1", "segment": 1, "tab": "home"}
+        assert client.score(user=user, history=None, candidates=pd.DataFrame({"item_id": [1, 2]})).shape == (2, 1)
+
+
 def test_train_saves_a_model_and_keeps_an_earlier_one(run, tmp_path):
     line = f"train {LOG} --model din --history 4 --epochs 1 --out models/ranker.keras"
     assert run(line).returncode == 0

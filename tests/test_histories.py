@@ -19,7 +19,7 @@ def prepare(log, schema=RICH_SCHEMA, **options):
 
 
 def encode(spec, column, value):
-    known = spec.vocabularies[column].values.tolist()
+    known = (spec.encodings["profile"] | spec.encodings["items"])[column].values.tolist()
     value = "" if pd.isna(value) else value
     return known.index(value) + 2 if value in known else 1
 
@@ -102,3 +102,19 @@ def test_ages_keep_their_milliseconds(unit):
     log = plain_log().assign(user=0, time=1000 * START + np.arange(40))
     data = zoo.prepare(log.assign(time=log["time"] / 1000) if unit == "s" else log, SCHEMA, history=3)
     assert [event[0] for event in examples(data)[39]["histories"]["history"]] == [1, 2, 3]
+
+
+@given(seeds, st.sampled_from([0, 600, 1500]))
+def test_histories_are_cut_by_age_and_filtered_by_feedback_that_has_arrived(seed, delay):
+    log = random_log(seed)
+    histories = {"new": zoo.History(9, newer_than="20min"), "old": zoo.History(9, older_than="20min"), **HISTORIES}
+    data = prepare(log, dataclasses.replace(RICH_SCHEMA, feedback_delay=delay), history=histories)
+    for row, example in examples(data).items():
+        user, moment = log.loc[row, ["user", "time"]]
+        events = expected_history(log, data.spec, user, moment, zoo.History(999))
+        assert example["histories"] == {
+            "new": [event for event in events if event[0] <= 1_200_000][:9],
+            "old": [event for event in events if event[0] > 1_200_000][:9],
+            "all": events[:5],
+            "clicks": [event for event in events if event[3] and event[0] > 1000 * delay][:3],
+        }

@@ -55,7 +55,8 @@ def counts(feedback, rates):
 
 
 def score(model, interest, example):
-    tables = dict(zip(model.spec.vocabularies, map(array, model.tables.embeddings), strict=True))
+    tables = dict(zip(["user", "tab", "item", "brand"], map(array, model.tables.embeddings), strict=True))
+    rates = np.array([target.mean for target in model.spec.targets.values()])
     profile = np.array([tables[name][row] for name, row in example["profile"].items()])
     candidate = sum(tables[name][row] for name, row in example["candidate"].items())
 
@@ -70,10 +71,10 @@ def score(model, interest, example):
         sums += [w @ tokens / np.sqrt(w @ w + 1e-3) for w in (rank * 0.0 + 1, 1 / (1 + age / MINUTE), 0.7**rank)]
 
         scopes = [age > 0, age < HOUR, rank < 1, rank < 3, rank < 10, age < MINUTE, age < 10 * MINUTE, age < 24 * HOUR]
-        overall += [counts(feedback[scope], model.spec.rates) for scope in scopes]
+        overall += [counts(feedback[scope], rates) for scope in scopes]
         overall.append(np.log1p(age[:1].sum() / 1000) / 8)
         for past, own in zip(ids.T, example["candidate"].values(), strict=True):
-            matched += [counts(feedback[scope & (past == own) & (own > 1)], model.spec.rates) for scope in scopes[:3]]
+            matched += [counts(feedback[scope & (past == own) & (own > 1)], rates) for scope in scopes[:3]]
 
     own, shared = interest(model, profile, histories, candidate)
     products = [candidate * part for part in (*own, *shared, *sums, profile[0])]
@@ -81,7 +82,6 @@ def score(model, interest, example):
     hidden = np.maximum(np.hstack(inputs) @ array(model.head.kernel) + array(model.head.bias), 0)
     for layer in model.head.hidden_layers:
         hidden = np.maximum(ref.dense(layer, hidden), 0)
-    rates = np.array(model.spec.rates)
     return ref.sigmoid(ref.dense(model.head.logits, hidden) + np.log(rates / (1 - rates)))
 
 

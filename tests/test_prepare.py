@@ -57,7 +57,7 @@ class TestVocabulary:
         log = plain_log()
         log.loc[32:, "item"] = 99
         data = zoo.prepare(log, SCHEMA)
-        assert sorted(data.spec.vocabularies["item"].values) == [*range(7)]
+        assert sorted(data.spec.encodings["items"]["item"].values) == [*range(7)]
         assert examples(data)[39]["candidate"] == {"item": 1}
 
     @pytest.mark.parametrize("dtype", ["int8", "uint64", "Int64", "float64", "object", "category", "int64[pyarrow]"])
@@ -67,7 +67,7 @@ class TestVocabulary:
     @pytest.mark.parametrize(("base", "dtype"), [(2**62, np.int64), (2**63, np.uint64)])
     def test_keeps_64_bit_ids_apart(self, base, dtype):
         log = plain_log().assign(item=lambda log: log["item"].astype(dtype) + dtype(base))
-        values = zoo.prepare(log, SCHEMA).spec.vocabularies["item"].values
+        values = zoo.prepare(log, SCHEMA).spec.encodings["items"]["item"].values
         assert sorted(map(int, values)) == [base + i for i in range(7)]
 
     def test_of_a_given_spec_encodes_another_log(self):
@@ -139,13 +139,15 @@ def test_headers_may_differ_in_case_and_spaces_and_the_log_is_left_alone():
         (plain_log()[:0], {}, "no rows"),
         ("events.csv", {}, r"DataFrame.*zoo.read_log"),
         (with_value("click", 2), {}, r"'click' has 2 in row 5.*Write 0 or 1"),
-        (with_value("click", None), {}, r"'click' has an empty cell in row 5"),
+        (plain_log().assign(click=1), {}, r"'click' is 1 in every training row.*negatives=4"),
+        (plain_log().assign(click="buy"), {}, r"'click' has 'buy' in row 0.*values="),
+        (plain_log().astype({"time": "float32"}), {}, "float32 is too coarse"),
         (with_value("user", None), {}, r"'user' has an empty cell in row 5.*Fill it in"),
         (with_value("item", ""), {}, r"'item' has '' in row 5.*Fill it in"),
-        (with_value("item", 1.5), {}, r"'item' has 1.5 in row 5.*fraction.*pd.qcut"),
+        (with_value("item", 1.5), {}, r"'item' has 1.5 in row 5.*fraction.*zoo.Numeric"),
         (with_value("item", np.inf), {}, r"'item' has inf in row 5"),
         (plain_log().assign(item=2.0**60), {}, r"'item' has 1.15.*too large.*'Int64'"),
-        (plain_log().assign(item=[[1, 2]] * 40), {}, r"'item' has \[1, 2\] in row 0.*one value"),
+        (plain_log().assign(item=[[1, 2]] * 40), {}, r"'item' has \[1, 2\] in row 0.*zoo.Tags"),
         (with_value("time", None), {}, r"'time' has an empty cell in row 5"),
         (with_value("time", "noon"), {}, r"'time' has 'noon' in row 5.*ISO 8601"),
         (with_value("time", 1000 * START), {}, r"'time' has 1700000000000 in row 5.*time_unit"),
@@ -186,3 +188,9 @@ def test_a_faulty_schema_is_refused(change, message):
 def test_a_spec_refuses_another_history():
     with pytest.raises(ValueError, match="leave `history` out"):
         zoo.prepare(plain_log(), SCHEMA, history=9, spec=zoo.prepare(plain_log(), SCHEMA, history=3).spec)
+
+
+def test_a_request_is_read_in_the_logs_own_spelling_of_dates():
+    spec = zoo.prepare(plain_log().assign(time=DATETIMES.dt.strftime("%d/%m/%Y %H:%M:%S")), SCHEMA).spec
+    clock = zoo.Spec.from_json(spec.to_json()).clock
+    assert clock.read(pd.Series(["02/01/1970 00:00:00", "03/01/1970 00:00:00"])).tolist() == [86_400_000, 172_800_000]

@@ -1,8 +1,9 @@
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import SCHEMA, examples, plain_log
+from helpers import COLUMNS, SCHEMA, examples, plain_log
 
 import zoo
 
@@ -66,12 +67,64 @@ def test_a_name_is_not_a_pattern(tmp_path):
 def test_a_ragged_row_is_refused_and_never_skipped(tmp_path, line):
     lines = CLEAN.splitlines()
     lines[line] += ",extra"
-    with pytest.raises(ValueError, match=r"Cannot read|is not in the log"):
+    with pytest.raises(ValueError, match=f"Cannot read .*Line: {line + 1}"):
         zoo.prepare(read(tmp_path, "\n".join(lines)), SCHEMA)
 
 
 def test_unreadable_files_are_named(tmp_path):
-    with pytest.raises(ValueError, match=r"no file at .*absent.csv"):
+    with pytest.raises(ValueError, match=r"no file with data at .*absent.csv"):
         zoo.read_log(tmp_path / "absent.csv")
     with pytest.raises(ValueError, match=r"Cannot read .*log.parquet"):
         read(tmp_path, CLEAN, "log.parquet")
+
+
+RICH = plain_log().assign(
+    item=["007", "NA", "北京", "a,b"] * 10,
+    price=[1234.5, 0.25, None, 7] * 10,
+    tags=["x|y", None, "y", "x"] * 10,
+    shop=[2**62 + 1, 2**62, 3, 4] * 10,
+)
+RICH_SCHEMA = zoo.Schema(**COLUMNS, item_features=[zoo.Numeric("price"), zoo.Tags("tags"), "shop"])
+WRITERS = {
+    **{f"log.csv{end}": lambda log, path: log.to_csv(path, index=False) for end in ("", ".gz", ".bz2", ".xz", ".zip")},
+    "log.tsv": lambda log, path: log.to_csv(path, sep="\t"),
+    "excel.csv": lambda log, path: log.to_csv(path, sep=";", decimal=",", encoding="utf-8-sig", index=False),
+    "log.jsonl": lambda log, path: log.to_json(path, orient="records", lines=True),
+    "lists.ndjson.gz": lambda log, path: log.assign(tags=log["tags"].str.split("|")).to_json(
+        path, orient="records", lines=True
+    ),
+    "log.parquet": lambda log, path: log.assign(tags=log["tags"].str.split("|")).to_parquet(path),
+}
+
+
+def assert_prepares_as_rich(log):
+    data, clean = zoo.prepare(log, RICH_SCHEMA), zoo.prepare(RICH, RICH_SCHEMA)
+    assert data.spec == clean.spec
+    np.testing.assert_equal(list(data.train), list(clean.train))
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_format_as_a_file_a_folder_and_a_glob(tmp_path, name):
+    WRITERS[name](RICH, tmp_path / name)
+    assert_prepares_as_rich(zoo.read_log(tmp_path / name))
+    for day in range(2):
+        (folder := tmp_path / "parts" / f"day={day}").mkdir(parents=True)
+        WRITERS[name](RICH[20 * day : 20 * day + 20], folder / name)
+        (folder / "_SUCCESS").write_text("done")
+    for path in (tmp_path / "parts", tmp_path / "parts" / "*" / name):
+        assert_prepares_as_rich(log := zoo.read_log(path))
+        assert log["day"].tolist() == [0] * 20 + [1] * 20
+
+
+def test_files_agree_on_a_columns_type_and_must_agree_on_their_columns(tmp_path):
+    read(tmp_path, "id,x\n7,1\n", "a.csv")
+    read(tmp_path, "X,ID\n2,007\n", "b.csv")
+    assert zoo.read_log(tmp_path).to_dict("list") == {"id": ["7", "007"], "x": [1, 2]}
+    read(tmp_path, "id,title\n7,Birds\n", "c.csv")
+    with pytest.raises(ValueError, match=r"c.csv has the columns \['id', 'title'\], but a.csv"):
+        zoo.read_log(tmp_path)
+
+
+def test_only_double_quotes_quote_and_nothing_is_a_comment(tmp_path):
+    cells = ["'80s", "x", "rockin'", "#1", "C#", *["y"] * 30_000, "a,b", '12" vinyl']
+    assert read(tmp_path, pd.DataFrame({"tag": cells, "n": 1}).to_csv(index=False))["tag"].tolist() == cells

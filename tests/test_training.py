@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from helpers import RANDOM_SPLIT, RICH_SCHEMA, random_log, randomise, small
+from helpers import RANDOM_SPLIT, RICH_SCHEMA, SCHEMA, START, plain_log, random_log, randomise, small
 from sklearn.metrics import log_loss, roc_auc_score
 
 import zoo
@@ -141,7 +141,7 @@ def test_a_seed_makes_a_run_repeatable_and_models_share_no_weights(data):
 def test_callbacks_see_the_weights_that_were_validated(data, tmp_path, capsys):
     model = small(BST, data.spec)
     callbacks = [
-        keras.callbacks.EarlyStopping("val_click_auc", mode="min", patience=1, restore_best_weights=True),
+        keras.callbacks.EarlyStopping("val_click_auc", patience=1, restore_best_weights=True),
         keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.keras"),
         keras.callbacks.LearningRateScheduler(lambda epoch: 0.01 / (1 + epoch)),
         keras.callbacks.CSVLogger(tmp_path / "curve.csv"),
@@ -151,7 +151,7 @@ def test_callbacks_see_the_weights_that_were_validated(data, tmp_path, capsys):
     assert len(history["loss"]) == len(pd.read_csv(tmp_path / "curve.csv")) < 30
     assert history["learning_rate"][:2] == pytest.approx([0.01, 0.005])
     assert "val_click_auc" in capsys.readouterr().out
-    assert model.evaluate(data.valid, return_dict=True)["click_auc"] == min(history["val_click_auc"])
+    assert model.evaluate(data.valid, return_dict=True)["click_auc"] == max(history["val_click_auc"])
     checkpoint = keras.models.load_model(tmp_path / "2.keras")
     assert checkpoint.evaluate(data.valid)[0] == pytest.approx(history["val_loss"][1])
 
@@ -217,7 +217,7 @@ def test_history_uses_only_the_latest_events(simulated, data):
 def test_data_of_another_spec_is_refused(simulated, data, method):
     call = getattr(small(DIN, data.spec), method)
     other = zoo.prepare(simulated.log.assign(item_id=lambda log: log["item_id"] + 1), simulated.schema, history=8)
-    with pytest.raises(ValueError, match=r"vocabulary for column 'item_id'.*spec=model.spec"):
+    with pytest.raises(ValueError, match=r"vocabulary.* for column 'item_id'.*spec=model.spec"):
         call(other.test)
     with pytest.raises(ValueError, match=r"data.train from zoo.prepare, not DataFrame"):
         call(simulated.log)
@@ -230,3 +230,65 @@ def test_errors_name_the_argument_and_its_value(data, arguments):
     ((name, value),) = arguments.items()
     with pytest.raises(ValueError, match=f"{name}={value}"):
         BST(data.spec, **arguments)
+
+
+def test_a_listwise_loss_gets_whole_requests():
+    sizes = np.arange(200) % 28 + 2
+    log = plain_log(sizes.sum()).assign(user=0, time=START + np.arange(200).repeat(sizes))
+    data, widths = zoo.prepare(log, SCHEMA, history=1), []
+
+    def listwise(labels, logits):
+        widths.append(logits.shape[1])
+        return keras.losses.categorical_crossentropy(labels, logits, from_logits=True)
+
+    model = small(DIN, data.spec)
+    model.compile(loss=listwise, jit_compile=False)
+    model.fit(data.train, verbose=0)
+    assert max(widths) == 29 > data.train[0][2].shape[1]
+
+
+def test_dice_ignores_padded_candidates(ragged):
+    inputs = ragged.train[0][0]
+    model = randomise(small(DIN, ragged.spec, activation="dice", id_dropout=0))
+    wider = {
+        **inputs,
+        "candidates": {name: np.pad(ids, [(0, 0), (0, 4)]) for name, ids in inputs["candidates"].items()},
+    }
+    np.testing.assert_allclose(
+        model(wider, training=True)["like"][:, :-4], model(inputs, training=True)["like"], atol=1e-4
+    )
+
+
+def test_an_interrupted_fit_leaves_nothing_behind(data):
+    def interrupt(batch, logs):
+        if batch == 8:
+            raise KeyboardInterrupt
+
+    model = small(DIN, data.spec)
+    before = model.head.get_weights()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(data.train, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_begin=interrupt)], verbose=0)
+    model.head.set_weights(before)
+    model.optimizer.learning_rate = 0.0
+    model.fit(data.train, steps_per_epoch=2, verbose=0)
+    for weight, expected in zip(model.head.get_weights(), before, strict=True):
+        np.testing.assert_allclose(weight, expected, atol=1e-7)
+
+
+class Fixed(zoo.models.DIN):
+    """A user's model that sets arguments of its base."""
+
+    def __init__(self, spec):
+        super().__init__(spec, dim=8, history=2)
+
+
+@pytest.mark.parametrize("make", [Fixed, lambda spec: BST(spec, dim=8, dtype="mixed_bfloat16")])
+def test_a_model_reloads_uncompiled_whatever_it_was_made_and_compiled_with(data, make, tmp_path):
+    model = randomise(make(data.spec))
+    model.compile("sgd", table_optimizer="adagrad")
+    model.save(tmp_path / "model.keras")
+    reloaded = keras.models.load_model(tmp_path / "model.keras", compile=False)
+    assert reloaded.head.compute_dtype == model.compute_dtype
+    pd.testing.assert_frame_equal(zoo.predict(reloaded, data.test), zoo.predict(model, data.test))
+    with pytest.warns(UserWarning, match="Skipping variable loading for optimizer"):
+        make(data.spec).load_weights(tmp_path / "model.keras")

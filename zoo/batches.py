@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -31,29 +32,34 @@ _Plan = tuple[_Bucket, np.ndarray]
 class Batches:
     """The batches of one period, gathered from the timelines as they are needed.
 
-    A batch is `(inputs, labels, weights)`: inputs as `Spec.input_signature` describes them, `[B, C]` for each
-    label, and `[B, C]` weights that are 0 on padding. Requests of a similar size are batched together.
+    A batch is `(inputs, labels, weights)`: inputs as `Spec.input_signature` describes them; `[B, C]` for each
+    label, NaN where it is missing; and `[B, C]` weights, which are 0 on padding and 1 on average elsewhere.
+    Requests of a similar size are batched together.
+
+    The attributes and properties have an entry for each example, in the log's order. A drawn negative follows the
+    row that it was drawn for.
 
     Attributes:
         spec: How the log was encoded.
-        rows: The period's 0-based positions in the log, ascending.
-        index: The log's index at `rows`.
+        rows: The 0-based positions in the log.
     """
 
-    def __init__(self, timelines: Timelines, period: int, batch_size: int, log_index: pd.Index) -> None:
+    def __init__(
+        self, timelines: Timelines, period: int, batch_size: int, log_index: pd.Index, whole: bool = False
+    ) -> None:
         self.spec = timelines.spec
-        self._timelines = timelines
-        events = timelines.events
-        places = np.flatnonzero(events.period == period)
-        self._places = places[np.argsort(events.row[places])]
-        self.rows = events.row[self._places]
-        self.index = log_index[self.rows]
+        self._timelines, self._period, self._batch_size, self._log_index = timelines, period, batch_size, log_index
+        rows = timelines.rows
+        places = np.flatnonzero((rows.period == period) & rows.scored).astype(np.int32)
+        self._places = places[np.argsort(rows.row[places] * np.int64(2) + rows.drawn[places], kind="stable")]
+        self.rows = rows.row[self._places].astype(np.int64)
+        self._mean_weight = np.float32(rows.weight[places].mean(dtype=np.float64) or 1)
 
-        requests = np.flatnonzero(events.period[timelines.lead] == period)
+        requests = np.flatnonzero(rows.period[timelines.lead] == period)
         lengths = {name: window.length[requests] for name, window in timelines.windows.items()}
         self._longest = {name: max(int(length.max()), 1) for name, length in lengths.items()}
         counts = timelines.count[requests]
-        shapes, shape_of = choose_shapes(np.maximum.reduce(list(lengths.values())), counts, batch_size)
+        shapes, shape_of = choose_shapes(np.maximum.reduce(list(lengths.values())), counts, batch_size, whole)
         self._buckets = []
         for number, (width, slots) in enumerate(shapes.tolist()):
             members = requests[shape_of == number]
@@ -64,14 +70,32 @@ class Batches:
         self._plans = self._plan()
 
     @property
+    def index(self) -> pd.Index:
+        """The log's index at `rows`."""
+        return self._log_index[self.rows]
+
+    @property
     def labels(self) -> pd.DataFrame:
-        """The period's labels, in the log's order."""
-        return pd.DataFrame(self._timelines.events.labels[self._places], self.index, self.spec.schema.labels)
+        return pd.DataFrame(self._timelines.rows.labels[self._places], self.index, list(self.spec.targets))
 
     @property
     def users(self) -> np.ndarray:
-        """A number for each row's user, in the log's order."""
-        return self._timelines.events.user[self._places]
+        """A number for each user."""
+        return self._timelines.rows.user[self._places]
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._timelines.rows.weight[self._places]
+
+    @property
+    def drawn(self) -> np.ndarray:
+        """True for drawn negatives."""
+        return self._timelines.rows.drawn[self._places]
+
+    @functools.cached_property
+    def undivided(self) -> Batches:
+        """The same period with each request in one row, if `batch_size` allows, as a listwise loss needs."""
+        return Batches(self._timelines, self._period, self._batch_size, self._log_index, whole=True)
 
     def __len__(self) -> int:
         return len(self._plans)
@@ -83,7 +107,7 @@ class Batches:
         return itertools.starmap(self._gather, self._plans)
 
     def __repr__(self) -> str:
-        return f"Batches({len(self.rows):,} rows in {len(self):,} batches)"
+        return f"Batches({len(self.rows):,} examples in {len(self):,} batches)"
 
     def shuffled(self, seed: int) -> Iterator[Batch]:
         """Epoch after epoch without end, each of `len(self)` batches and in an order of its own."""
@@ -96,7 +120,9 @@ class Batches:
         slots = itertools.starmap(self._candidates, self._plans)
         pairs = [(places[mask], output[mask]) for (places, mask), output in zip(slots, outputs, strict=True)]
         places, values = map(np.concatenate, zip(*pairs, strict=True))
-        return values[np.argsort(self._timelines.events.row[places])]
+        by_place = np.empty(len(self._timelines.rows.row), values.dtype)
+        by_place[places] = values
+        return by_place[self._places]
 
     def _plan(self, rng: np.random.Generator | None = None) -> list[_Plan]:
         plans: list[_Plan] = []
@@ -111,7 +137,7 @@ class Batches:
         return plans if rng is None else [plans[i] for i in np.argsort(np.concatenate(positions))]
 
     def _candidates(self, bucket: _Bucket, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`[B, C]` places in the timelines' events, and which of them are real."""
+        """`[B, C]` places in the timelines' rows, and which of them are real."""
         height, _, slots = bucket.shape
         real = np.arange(height) < len(rows)
         rows = np.resize(rows, height)
@@ -121,18 +147,16 @@ class Batches:
         return timelines.candidates.take(timelines.first[request] + slot, mode="clip"), mask
 
     def _gather(self, bucket: _Bucket, rows: np.ndarray) -> Batch:
-        timelines, schema = self._timelines, self.spec.schema
-        events = timelines.events
+        timelines = self._timelines
         places, mask = self._candidates(bucket, rows)
         requests, real = np.resize(bucket.request[rows], len(mask)), mask[:, 0]
         inputs = {
-            "profile": {name: (events.ids[name][places[:, 0]] * real).astype(np.int64) for name in schema.profile},
-            "candidates": timelines.item_ids(places, mask),
+            "profile": timelines.gather("profile", places[:, 0], real),
+            "candidates": timelines.gather("candidates", places, mask),
             "histories": {
                 name: timelines.history(name, requests, real, min(bucket.shape[1], longest))
                 for name, longest in self._longest.items()
             },
         }
-        weights = mask.astype(np.float32)
-        labels = {name: events.labels[places, i] * weights for i, name in enumerate(schema.labels)}
-        return inputs, labels, weights
+        labels = {name: np.where(mask, timelines.rows.labels[places, i], 0) for i, name in enumerate(self.spec.targets)}
+        return inputs, labels, timelines.rows.weight[places] / self._mean_weight * mask

@@ -12,7 +12,9 @@ _PAIR_COST = 0.1
 _COMPILE_COST = 1e6
 
 
-def choose_shapes(lengths: np.ndarray, counts: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+def choose_shapes(
+    lengths: np.ndarray, counts: np.ndarray, batch_size: int, whole: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Trades padding against compilation, which each shape needs once.
 
     A request with more candidates than its shape holds takes several rows.
@@ -21,6 +23,7 @@ def choose_shapes(lengths: np.ndarray, counts: np.ndarray, batch_size: int) -> t
         lengths: Each request's history length.
         counts: Each request's number of candidates.
         batch_size: The most candidates in a batch.
+        whole: Divide only the requests that no batch could hold.
 
     Returns:
         The shapes, as `[shapes, 2]` pairs of events and candidates a row, and each request's place among them.
@@ -36,7 +39,8 @@ def choose_shapes(lengths: np.ndarray, counts: np.ndarray, batch_size: int) -> t
     shapes = np.array([(events, candidates) for events in widths for candidates in slots])
     events, candidates = shapes.T[..., None]
     row_cost = events + candidates * (_CANDIDATE_COST + _PAIR_COST * events)
-    cost = np.where(events >= width, frequency * np.ceil(count / candidates) * row_cost, np.inf)  # [shapes, kinds]
+    fits = (events >= width) & (candidates >= np.minimum(count, batch_size) * whole)
+    cost = np.where(fits, frequency * np.ceil(count / candidates) * row_cost, np.inf)  # [shapes, kinds]
 
     chosen = [int(cost.sum(axis=1).argmin())]
     while len(chosen) < MAX_SHAPES:

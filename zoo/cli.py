@@ -1,13 +1,11 @@
 """The `zoo` command: a thin layer over the library, which each command imports only when it runs."""
 
-import functools
-import inspect
 import os
 import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +13,7 @@ import typer
 from typer import Argument, Option
 
 import zoo
+from zoo.cli_log import LogOptions, takes_a_log
 from zoo.files import staged
 
 app = typer.Typer(
@@ -26,59 +25,6 @@ app = typer.Typer(
 
 Epochs = Annotated[int | None, Option(min=1, help="The most epochs. Training stops once validation stops improving.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
-
-
-def _of_log(help: str) -> Any:
-    return Option(help=help, rich_help_panel="The log", show_default=False)
-
-
-def _prepare(
-    log: Annotated[Path, Argument(help="A CSV or Parquet file with one row per impression.")],
-    user: Annotated[str, _of_log("The column of user ids.")],
-    item: Annotated[str, _of_log("The column of item ids.")],
-    time: Annotated[str, _of_log("The column of times.")],
-    label: Annotated[list[str], _of_log("A 0/1 column to predict. Repeat it for several.")],
-    user_feature: Annotated[list[str] | None, _of_log("A category of the user. Repeatable.")] = None,
-    item_feature: Annotated[list[str] | None, _of_log("A category of the item. Repeatable.")] = None,
-    context_feature: Annotated[list[str] | None, _of_log("A category of the request. Repeatable.")] = None,
-    request: Annotated[str | None, _of_log("The column of request ids.")] = None,
-    time_unit: Annotated[str | None, _of_log("s, ms, us or ns, for numbers that are not Unix times.")] = None,
-    time_zone: Annotated[str | None, _of_log("The zone of times that carry none.")] = None,
-    split_column: Annotated[str | None, _of_log("A column of train, valid and test. Else 80/10/10 by time.")] = None,
-    history: Annotated[int, Option(min=1, help="How many of a user's latest events a model sees.")] = 100,
-    history_of: Annotated[str | None, Option(help="Keep only the events with this label in histories.")] = None,
-    batch_size: Annotated[int, Option(min=1, help="Examples in a step.")] = 512,
-) -> "zoo.Data":
-    schema = zoo.Schema(
-        user=user,
-        item=item,
-        time=time,
-        labels=label,
-        user_features=user_feature or (),
-        item_features=item_feature or (),
-        context_features=context_feature or (),
-        request=request,
-        time_unit=time_unit,
-        time_zone=time_zone,
-    )
-    table = zoo.read_log(log)
-    split: dict[str, Any] = {"split": split_column} if split_column else {}
-    return zoo.prepare(table, schema, history=zoo.History(history, history_of), batch_size=batch_size, **split)
-
-
-def _takes_a_log(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the options of `_prepare`. Its first argument becomes a function that returns the data."""
-    shared = inspect.signature(_prepare).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
-
-    def run(**options: Any) -> None:
-        command(functools.partial(_prepare, **{name: options.pop(name) for name in shared}), **options)
-
-    parameters = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in (*shared.values(), *own)]
-    run.__name__, run.__doc__ = command.__name__, command.__doc__
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return run
 
 
 @app.command()
@@ -96,9 +42,16 @@ def demo(
 
 
 @app.command()
-@_takes_a_log
+@takes_a_log
+def inspect(log: LogOptions) -> None:
+    """Describe a log, flag columns that give a label away, and propose a schema."""
+    print(repr(log.inspect()))
+
+
+@app.command()
+@takes_a_log
 def compare(
-    prepare: Callable[[], "zoo.Data"],
+    log: LogOptions,
     out: Annotated[Path, Option(help="The folder for the report, the metrics, the predictions and the models.")],
     models: Annotated[str, Option(help="Names, separated by commas.")] = "bst,bstdin,ccformer,din",
     seeds: Annotated[int, Option(min=1, help="How many times to train each model.")] = 1,
@@ -108,15 +61,15 @@ def compare(
     """Train several models alike, and report which is best."""
     _claim(out / "metrics.csv", overwrite)
     chosen = dict(map(_model_class, models.split(",")))
-    report = zoo.compare(prepare(), chosen, seeds=seeds, epochs=epochs)
+    report = zoo.compare(log.prepare(), chosen, seeds=seeds, epochs=epochs)
     report.save(out)
     print(f"{report!r}\nWrote {out / 'report.html'} and, among others, {out / report.winner}.keras")
 
 
 @app.command()
-@_takes_a_log
+@takes_a_log
 def train(
-    prepare: Callable[[], "zoo.Data"],
+    log: LogOptions,
     out: Annotated[Path, Option(help="The .keras file to write.")],
     model: Annotated[str, Option(help="The model's name.")] = "bst",
     epochs: Epochs = None,
@@ -127,7 +80,7 @@ def train(
         raise ValueError(f"--out must name a .keras file, such as {out / 'ranker.keras'}, not {out}.")
     _claim(out, overwrite)
     name, model_class = _model_class(model)
-    report = zoo.compare(prepare(), {name: model_class}, epochs=epochs)
+    report = zoo.compare(log.prepare(), {name: model_class}, epochs=epochs)
     with staged(out.parent) as scratch:
         report.models[name].save(scratch / out.name)
     print(f"{report!r}\nWrote {out}")
@@ -137,6 +90,7 @@ def train(
 def export(
     model: Annotated[Path, Argument(help="A .keras file from `zoo train` or `zoo compare`.")],
     path: Annotated[Path, Argument(help="The model's folder on the server, such as served/ranker.")],
+    items: Annotated[Path | None, Option(help="An item table to include, so that callers may send ids alone.")] = None,
 ) -> None:
     """Publish a saved model as the next version for TensorFlow Serving."""
     import zipfile
@@ -152,7 +106,7 @@ def export(
     except (KeyError, TypeError) as error:
         cause = str(error).rpartition("Exception encountered: ")[2][:300]
         raise ValueError(f"Cannot load {model}: {cause}\nA model of your own is exported from Python.") from error
-    print(zoo.serving.export(ranker, path))
+    print(zoo.serving.export(ranker, path, items=items and zoo.read_log(items)))
 
 
 @app.command()
@@ -193,6 +147,7 @@ def _claim(file: Path, overwrite: bool) -> None:
 
 def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    warnings.formatwarning = lambda message, *_, **__: f"zoo: {message}\n"
     try:
         app()
     except (ValueError, OSError) as error:

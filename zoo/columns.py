@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -23,6 +24,10 @@ def find_column(table: pd.DataFrame, name: str, source: str = "the log") -> pd.S
     raise ValueError(f"Column {name!r} is not in {source}, which has {headers[:50]}. {remedy}")
 
 
+def has_column(table: pd.DataFrame, name: str) -> bool:
+    return any(_folded(str(header)) == _folded(name) for header in table.columns)
+
+
 def refuse(column: pd.Series, faulty: npt.ArrayLike, problem: str, remedy: str) -> None:
     """Raises a `ValueError` that shows the first value of `column` where `faulty` is true, if there is one."""
     places = np.flatnonzero(faulty)
@@ -37,3 +42,30 @@ def refuse(column: pd.Series, faulty: npt.ArrayLike, problem: str, remedy: str) 
 
 def _folded(header: str) -> str:
     return header.strip().casefold()
+
+
+def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each row's code, -1 if it is empty, and the distinct values in a plain dtype."""
+    try:
+        codes, distinct = pd.factorize(column)
+    except (TypeError, NotImplementedError):
+        remedy = f"State zoo.Tags({column.name!r}) or zoo.Vector({column.name!r}), or keep one value in each cell."
+        refuse(column, column.map(pd.api.types.is_list_like), "which is several values", remedy)
+        raise
+    values = pd.Series(distinct)
+    plain = values.dtype == np.int64 or isinstance(values.dtype, pd.StringDtype)
+    return codes, values if plain else values.astype(object).infer_objects()
+
+
+def factorize_lists(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """The same for cells that may be lists. Lists are one value if they are one object, as they are after a merge."""
+    try:
+        codes, distinct = pd.factorize(column)
+        return codes, distinct.tolist()
+    except (TypeError, NotImplementedError):
+        cells = column.to_numpy(object)
+        present = np.flatnonzero(column.notna())
+        _, first, inverse = np.unique([id(cell) for cell in cells[present]], return_index=True, return_inverse=True)
+        codes = np.full(len(cells), -1)
+        codes[present] = inverse
+        return codes, list(cells[present[first]])

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 import pandas as pd
 
-from zoo.metrics import measure
+from zoo.arguments import require_count
+from zoo.batches import Batches
+from zoo.metrics import measure, measure_quantity
 from zoo.models import BST, BSTDIN, DIN, CCFormer, Ranker
-from zoo.prediction import predict
 from zoo.preparation import Data
 from zoo.report import Report
-from zoo.schema import require_count
 from zoo.training import ModelFactory, train
 
 DEFAULT_MODELS = (BST, BSTDIN, CCFormer, DIN)
-_PREDICTION_KEYS = ("row", "model", "seed")
+_PREDICTION_KEYS = ("row", "model", "seed", "drawn")
 
 
 def compare(
@@ -42,7 +43,7 @@ def compare(
         raise ValueError(f"`data` must be what zoo.prepare returned, not {type(data).__name__}.")
     require_count("seeds", seeds)
     factories, periods = _by_name(models), {"valid": data.valid, "test": data.test}
-    for label in data.spec.schema.labels:
+    for label in data.spec.targets:
         if label in _PREDICTION_KEYS:
             raise ValueError(f"Label {label!r} has the name of a column of the predictions. Rename it.")
 
@@ -52,23 +53,34 @@ def compare(
         for seed in range(seeds):
             run = train(data, factory, name, seed, epochs, verbose)
             cost = {"epochs": run.best_epoch, "seconds": run.seconds, "parameters": run.model.count_params()}
-            scores = {split: predict(run.model, period) for split, period in periods.items()}
+            scores = {split: run.model.predict(period, verbose=0) for split, period in periods.items()}
             rows = [
-                {"model": name, "seed": seed, "label": label, "split": split}
-                | measure(truth.to_numpy(), scores[split][label].to_numpy(), period.users)
-                | cost
+                {"model": name, "seed": seed, "label": label, "split": split, **_measure(period, label, values), **cost}
                 for split, period in periods.items()
-                for label, truth in period.labels.items()
+                for label, values in scores[split].items()
             ]
             metrics += rows
-            keys = pd.DataFrame(dict(zip(_PREDICTION_KEYS, (data.test.rows, name, seed), strict=True)))
-            predictions.append(keys.join(scores["test"].reset_index(drop=True)))
-            loss = sum(row["log_loss"] for row in rows if row["split"] == "valid")
+            drawn = {"drawn": data.test.drawn} if data.spec.schema.negatives else {}
+            predictions.append(
+                pd.DataFrame({"row": data.test.rows, "model": name, "seed": seed, **drawn, **scores["test"]})
+            )
+            loss = np.nansum([row["loss"] for row in rows if row["split"] == "valid"])
             if name not in best or loss < best[name][0]:
                 best[name] = loss, run.model
     return Report(
         pd.DataFrame(metrics), pd.concat(predictions, ignore_index=True), {name: best[name][1] for name in best}
     )
+
+
+def _measure(period: Batches, label: str, scores: np.ndarray) -> dict[str, float]:
+    """A label's metrics, and `loss`: its default training loss, which labels of both kinds can be summed by."""
+    target, truth, weights = period.spec.targets[label], period.labels[label].to_numpy(), period.weights
+    if not target.numeric:
+        figures = measure(truth, scores, period.users, weights)
+        return figures | {"loss": figures["log_loss"]}
+    losses = np.ma.masked_invalid(target.loss(truth, scores).numpy())
+    loss = np.ma.average(losses, weights=weights) if losses.count() else np.nan
+    return measure_quantity(truth, scores, weights) | {"loss": float(loss)}
 
 
 def _by_name(models: Iterable[ModelFactory] | Mapping[str, ModelFactory]) -> dict[str, ModelFactory]:

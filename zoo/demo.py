@@ -20,16 +20,16 @@ def run_demo(folder: Path) -> None:
     report = compare(data, [BST, BSTDIN, CCFormer], epochs=4)
     report.save(folder)
     test = log.loc[data.test.index]
-    best = ", ".join(f"{name} {auc(test[name].to_numpy(), test[f'{name}_probability']):.4f}" for name in schema.labels)
+    best = ", ".join(f"{name} {auc(test[name].to_numpy(), test[f'{name}_probability']):.4f}" for name in schema.targets)
     print(f"\n{report!r}\nThe true probabilities' test AUC, which no model can expect to pass: {best}\n")
 
     version = serving.export(report.models[report.winner], folder / "served" / "ranker")
     print(f"3. Exported {report.winner} as version {version.name}.")
 
     click = test[test["click"] == 1].iloc[-1]
-    user = {name: click[name] for name in schema.profile}
+    user = {name: click[name] for name in schema.features["profile"]}
     history = log[log["user_id"] == click["user_id"]]
-    candidates = log[list(schema.items)].drop_duplicates()
+    candidates = log[list(schema.features["items"])].drop_duplicates()
     with serving.Server(version.parent, port=0) as server, serving.Client(server.address, server.name) as client:
         scores = client.score(user=user, history=history, candidates=candidates, time=click["timestamp"] + 60)
     print(

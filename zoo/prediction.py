@@ -9,6 +9,5 @@ from zoo.models import Ranker
 
 
 def predict(model: Ranker, data: Batches, *, verbose: int | str = 0) -> pd.DataFrame:
-    """A period's probabilities: its part of the log's index, in the log's order, and a column for each label."""
-    scores = model.predict(data, verbose=verbose)
-    return pd.DataFrame(scores, data.index)
+    """A period's scores: its part of the log's index, in the log's order, and a column for each label."""
+    return pd.DataFrame(model.predict(data, verbose=verbose), data.index)[~data.drawn]

@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
+from zoo.arguments import require_count, require_share
 from zoo.batches import Batches
-from zoo.categories import MISSING, Vocabulary, kind_of, read_category
-from zoo.columns import find_column, refuse
-from zoo.labels import read_label
-from zoo.periods import PERIODS, Split, assign_periods, describe_empty
-from zoo.schema import HistoryArgument, Schema, named_histories, require_count
+from zoo.columns import find_column
+from zoo.feature_reader import FeatureReader
+from zoo.features import Column, Encoding
+from zoo.impressions import Impressions, count_repeats, read_impressions
+from zoo.labels import Target
+from zoo.periods import PERIODS, Split, describe_empty
+from zoo.sampling import draw_negatives, thin_negatives
+from zoo.schema import HistoryArgument, Negatives, Schema, named_histories
 from zoo.spec import Spec
-from zoo.timelines import Events, Timelines
+from zoo.timelines import Timelines
 from zoo.times import Clock
 
 DEFAULT_HISTORY = 100
 
 
 class Data:
-    """A prepared log: its `spec`, and the batches of its `train`, `valid` and `test` periods."""
+    """A prepared log.
 
-    def __init__(self, spec: Spec, periods: dict[str, Batches], why_empty: dict[str, str]) -> None:
-        self.spec = spec
+    Attributes:
+        spec: How it was encoded.
+        train, valid, test: The batches of each period.
+        repeats: How many rows are exact repeats of an earlier one.
+    """
+
+    def __init__(self, spec: Spec, periods: dict[str, Batches], why_empty: dict[str, str], repeats: int) -> None:
+        self.spec, self.repeats = spec, repeats
         self._periods, self._why_empty = periods, why_empty
 
     @property
@@ -54,12 +65,15 @@ def prepare(
     history: HistoryArgument | None = None,
     split: Split = (0.8, 0.1, 0.1),
     batch_size: int = 512,
+    users: pd.DataFrame | None = None,
+    items: pd.DataFrame | None = None,
+    keep_negatives: float = 1.0,
     spec: Spec | None = None,
 ) -> Data:
     """Encodes a log, splits it, and gives each request its user's strictly earlier events.
 
-    Vocabularies come from the training period alone. Validation and test requests see every earlier event,
-    as they would in production.
+    Vocabularies and statistics come from the training period alone. Validation and test requests see every
+    earlier event, as they would in production.
 
     Args:
         log: One row per impression, in any order.
@@ -69,11 +83,19 @@ def prepare(
         split: The shares of the training, validation and test periods; or the times at which the last two
             begin; or the name of a column that says "train", "valid" or "test".
         batch_size: The most examples (candidates, not requests) in a batch.
+        users: A table with the user's id and the user features that the log lacks. If it also has the log's
+            time column, each row of the log gets the latest values from before its own time.
+        items: The same for items.
+        keep_negatives: Train on this share of the rows without a positive label, weighted to keep the scores
+            calibrated. Histories keep them all.
         spec: Encode the log as the model with this spec expects. Periods may then be empty.
     """
     if not isinstance(log, pd.DataFrame):
         raise ValueError(f"`log` must be a pandas DataFrame, not {type(log).__name__}. Read a file with zoo.read_log.")
+    if log.empty:
+        raise ValueError("The log has no rows. Check the file or the filter that it came from.")
     require_count("batch_size", batch_size)
+    require_share("keep_negatives", keep_negatives)
     if history is None:
         history = spec.histories if spec else DEFAULT_HISTORY
     histories = named_histories(history, schema)
@@ -82,58 +104,72 @@ def prepare(
             f"`spec` was made for {spec.schema} and history={spec.histories}. "
             "Pass spec.schema as the schema, and leave `history` out."
         )
-    columns = {name: find_column(log, name) for name in schema.columns}
-    if log.empty:
-        raise ValueError("The log has no rows. Check the file or the filter that it came from.")
 
-    clock = spec.clock if spec else Clock.learn(columns[schema.time], schema.time_unit, schema.time_zone)
-    times = clock.read(columns[schema.time])
-    labels = np.column_stack([read_label(columns[name]) for name in schema.labels])
-    categories = {
-        name: read_category(columns[name], spec.vocabularies[name].kind if spec else kind_of(columns[name]))
-        for name in (*schema.profile, *schema.items)
-    }
-    users = _identities(columns[schema.user], "user")
-    _identities(columns[schema.item], "item")
-
-    moments, requests = times, None
-    if schema.request:
-        requests = np.unique(users * len(log) + _identities(columns[schema.request], "request"), return_inverse=True)[1]
-        moments = pd.Series(times).groupby(requests).transform("min").to_numpy()
-    periods = assign_periods(log, split, clock, users, moments, requests).astype(np.int8)
+    clock = spec.clock if spec else Clock.learn(find_column(log, schema.time), schema.time_unit, schema.time_zone)
+    rows = read_impressions(log, schema, clock, split)
+    repeats = count_repeats(log, rows)
+    if isinstance(schema.negatives, Negatives):
+        rows = draw_negatives(rows, schema, schema.negatives)
+    rows = thin_negatives(rows, schema, keep_negatives)
     why_empty = {
-        name: describe_empty(name, split, schema.time, clock, moments)
+        name: describe_empty(name, split, schema.time, clock, rows.moment)
         for number, name in enumerate(PERIODS)
-        if number not in periods
+        if not (rows.scored & (rows.period == number)).any()
     }
+    if why_empty and not spec:
+        raise ValueError(next(iter(why_empty.values())))
 
-    if spec is None:
-        if why_empty:
-            raise ValueError(next(iter(why_empty.values())))
-        train = periods == 0
-        vocabularies = {name: Vocabulary.learn(values, places[train]) for name, (values, places) in categories.items()}
-        spec = Spec(schema, histories, clock, vocabularies, tuple(labels[train].mean(axis=0).tolist()))
-    ids = {name: _encode(spec.vocabularies[name], values)[places] for name, (values, places) in categories.items()}
-
-    requests = np.zeros(len(log), np.int8) if requests is None else requests
-    timelines = Timelines(spec, Events(np.arange(len(log)), users, times, moments, requests, periods, ids, labels))
-    batches = {
+    encodings, columns = _encode_features(
+        FeatureReader(log, rows, schema, clock, users, items, spec), rows, schema, clock, spec
+    )
+    spec = spec or Spec(schema, histories, clock, encodings, _learn_targets(rows, schema, clock))
+    columns["feedback"] = {
+        name: _distinct(labels).map(target.feedback.encode)
+        for (name, target), labels in zip(spec.targets.items(), rows.labels.T, strict=True)
+    }
+    timelines = Timelines(spec, rows, columns)
+    del rows, columns
+    periods = {
         name: Batches(timelines, number, batch_size, log.index)
         for number, name in enumerate(PERIODS)
         if name not in why_empty
     }
-    return Data(spec, batches, why_empty)
+    if repeats:
+        message = f"{repeats:,} rows are exact repeats of others, and are kept. log.drop_duplicates() removes them."
+        warnings.warn(message, stacklevel=2)
+    return Data(spec, periods, why_empty, repeats)
 
 
-def _identities(column: pd.Series, role: str) -> np.ndarray:
-    """A number for each distinct id, which depends neither on the vocabulary nor on the rows' order."""
-    kind = kind_of(column)
-    values, places = read_category(column, kind)
-    refuse(
-        column, (values == MISSING[kind])[places], f"and every row needs its {role}", "Fill it in, or drop those rows."
-    )
-    return places
+def _encode_features(
+    reader: FeatureReader, rows: Impressions, schema: Schema, clock: Clock, spec: Spec | None
+) -> tuple[dict[str, dict[str, Encoding]], dict[str, dict[str, Column]]]:
+    training = (rows.period == 0) & ~rows.drawn
+    encodings: dict[str, dict[str, Encoding]] = {group: {} for group in schema.features}
+    columns: dict[str, dict[str, Column]] = {group: {} for group in schema.features}
+    for group, features in schema.features.items():
+        for name, feature in features.items():
+            raw, wire = reader.read(group, feature, rows.time if group in ("items", "events") else rows.moment)
+            encoding = spec.encodings[group][name] if spec else feature.learn(raw.take(training), wire, clock)
+            encodings[group][name], columns[group][name] = encoding, raw.map(encoding.encode)
+
+    # A candidate's item is as it was at the request, which with request ids may be before the row's own time.
+    shown = columns["items"]
+    if schema.request and reader.changes_with_time("items"):
+        shown = {
+            name: reader.read("items", feature, rows.moment)[0].map(encodings["items"][name].encode)
+            for name, feature in schema.features["items"].items()
+        }
+    return encodings, columns | {"candidates": shown | columns["candidates"]}
 
 
-def _encode(vocabulary: Vocabulary, values: np.ndarray) -> np.ndarray:
-    return vocabulary.lookup()[tf.constant(values, vocabulary.kind)].numpy().astype(np.int32)
+def _learn_targets(rows: Impressions, schema: Schema, clock: Clock) -> dict[str, Target]:
+    training = rows.period == 0
+    return {
+        name: Target.learn(label, values[training], rows.weight[training], clock)
+        for (name, label), values in zip(schema.targets.items(), rows.labels.T, strict=True)
+    }
+
+
+def _distinct(values: np.ndarray) -> Column:
+    places, distinct = pd.factorize(values, use_na_sentinel=False)
+    return Column(distinct, places.astype(np.int32))

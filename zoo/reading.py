@@ -1,11 +1,18 @@
-"""Reads a log from a file, losing nothing that an id might need."""
+"""Reads a log from files, losing nothing that an id might need."""
 
 from __future__ import annotations
 
+import bz2
 import contextlib
 import glob
+import lzma
 import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -16,42 +23,135 @@ import pyarrow.parquet as pq
 
 _INTEGER = r"^(0|-?[1-9]\d*)$"
 _DECIMAL = r"^-?((0|[1-9]\d{0,14})(\.\d+)?|\d(\.\d+)?[eE][+-]\d+)$"
+_WHOLE_WITH_COMMA = r"^(0|-?[1-9]\d{0,14}),0$"
+_OPENERS: dict[str, Any] = {".bz2": bz2.open, ".xz": lzma.open}  # DuckDB unpacks .gz and .zst itself
+_FAULTS = (duckdb.Error, pa.ArrowException, zipfile.BadZipFile, lzma.LZMAError, EOFError, OSError)
 
 
-def read_log(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """Reads a Parquet file, or a CSV file with a header.
+def read_log(path: str | os.PathLike[str], columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """Reads a log or a table: CSV, TSV, JSON Lines or Parquet, plain or compressed.
 
-    A CSV column becomes numbers only where that loses nothing, so `007`, `NA` and 64-bit ids survive.
-    Only an empty cell is missing. Times and labels are converted later, by `prepare`.
+    A column of a text file becomes numbers only where that loses nothing, so `007`, `NA` and 64-bit ids survive.
+    Only an empty cell is missing. Times, labels and features are converted later, by `prepare`.
+
+    Args:
+        path: A file, a folder or a glob. Several files are read in the order of their names and must have the
+            same columns. A folder named `column=value` adds that column.
+        columns: The columns' names, for text files without a header.
     """
-    path = Path(path).expanduser()
-    if not path.is_file():
-        raise ValueError(f"There is no file at {str(path)!r}. Check the path.")
-    if not path.stat().st_size:
-        raise ValueError(f"{str(path)!r} is empty. Check the step that wrote it.")
+    parts = _read_all(Path(path).expanduser(), columns)
+    (first_file, first), *_ = parts
+    spelling = {name.casefold(): name for name in first.column_names}
+    for file, table in parts:
+        if {name.casefold() for name in table.column_names} != set(spelling):
+            raise ValueError(
+                f"{file.name} has the columns {table.column_names}, but {first_file.name} has {first.column_names}. "
+                "Name the log's own files, with a glob if there are several."
+            )
     try:
-        table = pq.read_table(path) if path.suffix.lower() in (".parquet", ".pq") else _read_text(path)
-    except (duckdb.Error, pa.ArrowException) as error:
-        cause = str(error).split("\n\n")[0]
-        raise ValueError(f"Cannot read {str(path)!r}: {cause}\nSave it as UTF-8 CSV or as .parquet.") from error
+        if len(parts) > 1:
+            renamed = [
+                table.rename_columns([spelling[name.casefold()] for name in table.column_names]) for _, table in parts
+            ]
+            first = pa.concat_tables(renamed, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise ValueError(f"The files of {str(path)!r} disagree: {error}. Save them with the same types.") from error
+    return _to_pandas(first)
+
+
+def _read_all(path: Path, columns: Sequence[str] | None) -> list[tuple[Path, pa.Table]]:
+    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    files = []
+    for match in matches:
+        inside = sorted(match.rglob("*")) if match.is_dir() else []
+        # Such as _SUCCESS and .crc files, which writers leave beside the data.
+        files += [file for file in inside if not any(part[0] in "._" for part in file.relative_to(match).parts)] or [
+            match
+        ]
+    parts = []
+    for file in filter(Path.is_file, files):
+        try:
+            found = _read_file(file, columns) if file.stat().st_size else []
+        except _FAULTS as error:
+            cause = str(error).split("\n\n")[0].split("Possible")[0].strip()
+            raise ValueError(
+                f"Cannot read {str(file)!r}: {cause}\nMend it, or save it again as UTF-8 or Parquet."
+            ) from error
+        for name, table in found:
+            for column, _, value in (folder.partition("=") for folder in file.parent.parts if "=" in folder):
+                if file != path and column not in table.column_names:
+                    table = table.append_column(_text_field(column), pa.repeat(value, len(table)))
+            parts.append((name, table))
+    if not parts:
+        raise ValueError(f"There is no file with data at {str(path)!r}. Check the path.")
+    return parts
+
+
+def _read_file(file: Path, columns: Sequence[str] | None) -> list[tuple[Path, pa.Table]]:
+    suffix = file.suffix.lower()
+    if suffix in (".zip", *_OPENERS):
+        with tempfile.TemporaryDirectory() as scratch:
+            if suffix == ".zip":
+                shutil.unpack_archive(file, scratch, "zip")
+            else:
+                with _OPENERS[suffix](file) as packed, Path(scratch, file.stem).open("wb") as plain:
+                    shutil.copyfileobj(packed, plain)
+            return _read_all(Path(scratch), columns)
+    if suffix in (".parquet", ".pq"):
+        return [(file, pq.ParquetFile(file).read())]
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        is_json = {".jsonl", ".ndjson", ".json"} & {each.lower() for each in file.suffixes[-2:]}
+        name = glob.escape(str(file.resolve()))
+        names, cells = _read_json(connection, name) if is_json else _read_delimited(connection, name, columns)
+    return [(file, pa.table(cells, schema=pa.schema(map(_text_field, names))))]
+
+
+def _read_json(connection: Any, file: str) -> tuple[list[str], list[pa.ChunkedArray]]:
+    # Every value as text, so that ids and dates follow the same rules as in CSV.
+    records = connection.read_json(file, maximum_depth=1, sample_size=-1, hive_partitioning=False)
+    return [name.strip() for name in records.columns], records.select("COLUMNS(*) ->> '$'").to_arrow_table().columns
+
+
+def _read_delimited(connection: Any, file: str, names: Sequence[str] | None) -> tuple[list[str], list[pa.ChunkedArray]]:
+    # Left to guess quotes and comments, the sniffer takes an apostrophe or a # for one, and rows vanish.
+    options = {"quotechar": '"', "escapechar": '"', "comment": "", "all_varchar": True, "hive_partitioning": False}
+    columns = connection.read_csv(file, header=False, **options).to_arrow_table().columns
+    if len(columns) == 1:
+        # No separator fits every row. Let the likeliest one name the row that it does not fit.
+        likeliest = connection.read_csv(file, header=False, ignore_errors=True, **options)
+        sniffed = connection.execute("FROM sniff_csv(?, ignore_errors=true, quote='\"', comment='')", [file]).df()
+        layout = {"delimiter": sniffed["Delimiter"][0], "columns": dict.fromkeys(likeliest.columns, "VARCHAR")}
+        columns = (
+            connection.read_csv(file, header=False, auto_detect=False, **layout, **options).to_arrow_table().columns
+        )
+    columns = [pc.utf8_trim_whitespace(column) for column in columns]
+    columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
+    filled = sum(column.is_valid().to_numpy().astype(np.int32) for column in columns)
+    # A spreadsheet saves a title as a row with one cell filled, and an empty row as one with none.
+    header = -1 if names else int(np.argmax(filled > 1))
+    names = list(names or (column[header].as_py() or "" for column in columns))
+    if len(names) != len(columns):
+        raise ValueError(f"`columns` has {len(names)} names, but {file} has {len(columns)} columns. Name each one.")
+    rows = (filled > 0) & (np.arange(len(columns[0])) > header)
+    return names, [column.filter(rows) for column in columns]
+
+
+def _text_field(name: str) -> pa.Field:
+    """Marks a column whose type the file did not state."""
+    return pa.field(name, pa.string(), metadata={"untyped": ""})
+
+
+def _to_pandas(table: pa.Table) -> pd.DataFrame:
+    for place, field in enumerate(table.schema):
+        if b"untyped" in (field.metadata or {}):
+            table = table.set_column(place, field.name, _narrow(table.column(place)))
     log = table.to_pandas()
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_integer(column.type) and column.null_count and name in log:
             # pandas would fill the gaps with NaN, and floats merge large ids.
-            log[name] = pd.array(pd.arrays.ArrowExtensionArray(column), str(column.type).title().replace("Ui", "UI"))
+            dtype = "UInt64" if pa.types.is_unsigned_integer(column.type) else "Int64"
+            log[name] = pd.array(pd.arrays.ArrowExtensionArray(column), dtype)
     return log
-
-
-def _read_text(path: Path) -> pa.Table:
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        cells = connection.read_csv(glob.escape(str(path.resolve())), header=False, all_varchar=True).to_arrow_table()
-    columns = [pc.utf8_trim_whitespace(column) for column in cells.columns]
-    filled = sum(pc.not_equal(column, "").fill_null(False).to_numpy().astype(np.int32) for column in columns)
-    # A spreadsheet saves a title as a row with one cell filled, and an empty row as one with none.
-    header = int(np.argmax(filled > 1))
-    rows = (filled > 0) & (np.arange(len(cells)) > header)
-    names = [column[header].as_py() or "" for column in columns]
-    return pa.table([_narrow(column.filter(rows)) for column in columns], names)
 
 
 def _narrow(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -64,8 +164,8 @@ def _narrow(text: pa.ChunkedArray) -> pa.ChunkedArray:
     if all_match(_INTEGER):
         with contextlib.suppress(pa.ArrowInvalid):  # past 64 bits
             return text.cast(pa.int64())
-    elif all_match(_DECIMAL):
-        numbers = text.cast(pa.float64())
+    elif all_match(_DECIMAL) or all_match(_WHOLE_WITH_COMMA):
+        numbers = pc.replace_substring(text, ",", ".").cast(pa.float64())
         if pc.count_distinct(numbers) == pc.count_distinct(text):
             return numbers
     return text

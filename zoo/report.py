@@ -13,7 +13,14 @@ import pandas as pd
 from zoo.files import staged
 from zoo.models import Ranker
 
-_MEASURES = ["auc", "gauc", "log_loss"]
+_HEADINGS = {
+    "auc": "AUC",
+    "gauc": "GAUC",
+    "log_loss": "Log loss",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "pair_accuracy": "Pairs in order",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -23,7 +30,7 @@ class Report:
     Attributes:
         metrics: A row for each model, seed, label and split.
         predictions: The test period's scores: `row` (the 0-based position in the log), `model`, `seed`, and a
-            column for each label.
+            column for each label. If negatives are drawn, `drawn` marks them.
         models: Each model by name, from the seed that did best on the validation period.
     """
 
@@ -33,7 +40,7 @@ class Report:
 
     @property
     def winner(self) -> str:
-        """The model with the lowest validation log loss, summed over labels and averaged over seeds."""
+        """The model with the lowest validation loss, summed over labels and averaged over seeds."""
         return str(self._validation_loss().index[0])
 
     @property
@@ -43,10 +50,11 @@ class Report:
             self.metrics[self.metrics["split"] == split].groupby(["model", "label"], sort=False)
             for split in ("test", "valid")
         )
-        table = test[_MEASURES].mean()
-        if self.metrics["seed"].nunique() > 1:
-            table.insert(1, "auc_std", test["auc"].std())
-        table = table.join(valid[["auc", "log_loss"]].mean().add_prefix("valid_"))
+        table = test[[name for name in _HEADINGS if name in self.metrics]].mean()
+        for name in table.columns.intersection(["auc", "rmse"]) if self.metrics["seed"].nunique() > 1 else ():
+            table.insert(table.columns.get_loc(name) + 1, f"{name}_std", test[name].std())
+        shown = self.metrics.columns.intersection(["auc", "log_loss", "rmse"])
+        table = table.join(valid[list(shown)].mean().add_prefix("valid_"))
         table = table.join(test[["epochs", "seconds"]].mean()).join(test["parameters"].first())
         return table.loc[self._validation_loss().index].reset_index()
 
@@ -68,7 +76,7 @@ class Report:
                 model.save(scratch / files[name])
 
     def __repr__(self) -> str:
-        table = self.table.round({"epochs": 1, "seconds": 0}).round(4).to_string(index=False)
+        table = self.table.round({"epochs": 1, "seconds": 0}).round(4).to_string(index=False, na_rep="")
         return f"{table}\nBest on the validation period: {self.winner}"
 
     def _repr_html_(self) -> str:
@@ -76,14 +84,17 @@ class Report:
 
     def _validation_loss(self) -> pd.Series:
         valid = self.metrics[self.metrics["split"] == "valid"]
-        return valid.groupby("model", sort=False)["log_loss"].mean().sort_values(kind="stable")
+        return valid.groupby("model", sort=False)["loss"].mean().sort_values(kind="stable")
 
     def _render(self, page: bool) -> str:
         templates = jinja2.Environment(loader=jinja2.PackageLoader("zoo", "."), autoescape=True, trim_blocks=True)
         return templates.get_template("report.html.jinja").render(
             page=page,
             winner=self.winner,
-            labels=list(self.table.groupby("label", sort=False)),
+            headings=_HEADINGS,
+            labels=[
+                (label, table.dropna(axis=1, how="all")) for label, table in self.table.groupby("label", sort=False)
+            ],
             seeds=self.metrics["seed"].nunique(),
             rows=self.predictions["row"].nunique(),
         )

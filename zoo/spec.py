@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
-from zoo.categories import Vocabulary
+from zoo.configs import from_config, require_format, to_config
+from zoo.features import Encoding
+from zoo.labels import Target
 from zoo.schema import History, Schema
 from zoo.times import Clock
 
@@ -24,70 +25,63 @@ class Spec:
         schema: The log's columns.
         histories: Each history, by name.
         clock: How times are read.
-        vocabularies: Each feature's known values.
-        rates: Each label's mean. Models start from it, but it shapes no input, so equality ignores it.
+        encodings: Each feature's vocabulary or statistics, grouped as `schema.features` is.
+        targets: Each label's statistics, by name.
     """
 
     schema: Schema
     histories: dict[str, History]
     clock: Clock
-    vocabularies: dict[str, Vocabulary]
-    rates: tuple[float, ...] = field(compare=False)
+    encodings: dict[str, dict[str, Encoding]]
+    targets: dict[str, Target]
 
     def input_signature(self) -> dict[str, Any]:
         """A model's inputs: B requests, each with C candidates and, newest first, T events of each history."""
 
-        def ids(names: tuple[str, ...], rank: int) -> dict[str, tf.TensorSpec]:
-            return {name: tf.TensorSpec([None] * rank, tf.int64) for name in names}
+        def encoded(group: str, rank: int) -> dict[str, tf.TensorSpec]:
+            return {
+                name: tf.TensorSpec([*[None] * rank, *encoding.shape], tf.int64 if encoding.rows else tf.float32)
+                for name, encoding in self.encodings[group].items()
+            }
 
         history = {
-            "items": ids(self.schema.items, 2),
-            "feedback": tf.TensorSpec([None, None, len(self.schema.labels)], tf.float32),
+            "items": encoded("items", 2),
+            "events": encoded("events", 2),
+            "feedback": tf.TensorSpec([None, None, len(self.targets)], tf.float32),
             "age": tf.TensorSpec([None, None], tf.int64),  # milliseconds before the request
             "length": tf.TensorSpec([None], tf.int64),
         }
         return {
-            "profile": ids(self.schema.profile, 1),
-            "candidates": ids(self.schema.items, 2),
+            "profile": encoded("profile", 1),
+            "candidates": encoded("items", 2) | encoded("candidates", 2),
             "histories": dict.fromkeys(self.histories, history),
         }
 
     def difference(self, other: Spec) -> str | None:
         """The first way in which `other` would encode a log differently, if there is one."""
-        for part in ("schema", "histories", "clock"):
+        for part in ("schema", "histories", "clock", "targets"):
             if getattr(self, part) != getattr(other, part):
                 return f"{getattr(other, part)} in place of {getattr(self, part)}"
-        for name, vocabulary in self.vocabularies.items():
-            if vocabulary != other.vocabularies[name]:
-                return f"another vocabulary for column {name!r}"
+        for group, encodings in self.encodings.items():
+            for name, encoding in encodings.items():
+                if encoding != other.encodings[group][name]:
+                    return f"another vocabulary or other statistics for column {name!r}"
         return None
 
     def to_json(self) -> str:
-        return json.dumps(
-            {
-                "format": FORMAT,
-                "schema": dataclasses.asdict(self.schema),
-                "histories": {name: dataclasses.asdict(history) for name, history in self.histories.items()},
-                "clock": dataclasses.asdict(self.clock),
-                "vocabularies": {name: vocabulary.get_config() for name, vocabulary in self.vocabularies.items()},
-                "rates": self.rates,
-            }
-        )
+        parts = {
+            "schema": self.schema,
+            "histories": list(self.histories.items()),
+            "clock": self.clock,
+            "encodings": [(group, list(encodings.items())) for group, encodings in self.encodings.items()],
+            "targets": list(self.targets.items()),
+        }
+        return json.dumps({"format": FORMAT, **{name: to_config(part) for name, part in parts.items()}})
 
     @classmethod
     def from_json(cls, text: str) -> Spec:
         stored = json.loads(text)
-        require_format("model", stored["format"], FORMAT)
-        return cls(
-            Schema(**stored["schema"]),
-            {name: History(**history) for name, history in stored["histories"].items()},
-            Clock(**stored["clock"]),
-            {name: Vocabulary.from_config(config) for name, config in stored["vocabularies"].items()},
-            tuple(stored["rates"]),
-        )
-
-
-def require_format(what: str, found: int, newest: int) -> None:
-    """Refuses what a later release wrote."""
-    if found > newest:
-        raise ValueError(f"This {what} has format {found}, and this RankZoo reads up to {newest}. Upgrade rankzoo.")
+        require_format("model", stored.pop("format"), FORMAT)
+        parts = {name: from_config(part) for name, part in stored.items()}
+        encodings = {group: dict(pairs) for group, pairs in parts["encodings"]}
+        return cls(parts["schema"], dict(parts["histories"]), parts["clock"], encodings, dict(parts["targets"]))

@@ -68,7 +68,7 @@ class RankerContract:
     def test_learns_nothing_from_shuffled_labels(self) -> None:
         log, schema = _simulation()
         order = np.random.default_rng(0).permutation(len(log))
-        data = prepare(log.assign(**{name: log[name].to_numpy()[order] for name in schema.labels}), schema, history=16)
+        data = prepare(log.assign(**{name: log[name].to_numpy()[order] for name in schema.targets}), schema, history=16)
         reached = self._fit(data).evaluate(data.test, verbose=0, return_dict=True)["click_auc"]
         assert abs(reached - 0.5) < 0.03, f"AUC {reached} on labels that are noise"
 
@@ -166,7 +166,7 @@ def _raw_requests() -> Iterator[dict[str, Any]]:
     for row in (log.iloc[0], log.iloc[-1]):
         events = log[log[schema.user] == row[schema.user]]
         yield {
-            "user": {name: row[name] for name in schema.profile},
+            "user": {name: row[name] for name in schema.features["profile"]},
             "history": events.sample(frac=1, random_state=0),
             "candidates": events[events[schema.time] == row[schema.time]],
             "time": row[schema.time],

@@ -2,43 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from zoo.ordering import content, pack
+from zoo.features import Column
+from zoo.impressions import Impressions
+from zoo.schema import MAX_CANDIDATES
+from zoo.selection import age_range, content, has_any, pack, required_labels
 from zoo.spec import Spec
 
-
-@dataclass(frozen=True)
-class Events:
-    """An encoded log. Every array has one entry per row.
-
-    Attributes:
-        row: The position in the user's log.
-        user: A number for each user, including those that the vocabulary lacks.
-        time: When the event happened, in Unix milliseconds.
-        moment: When its request was made. Without request ids this is `time`.
-        request: Separates requests that share a user and a moment.
-        period: 0, 1 or 2 for training, validation and test.
-        ids: Each feature's encoded values.
-        labels: `[rows, labels]`.
-    """
-
-    row: np.ndarray
-    user: np.ndarray
-    time: np.ndarray
-    moment: np.ndarray
-    request: np.ndarray
-    period: np.ndarray
-    ids: dict[str, np.ndarray]
-    labels: np.ndarray
-
-    def take(self, places: np.ndarray) -> Events:
-        arrays = {name: values[places] for name, values in vars(self).items() if name != "ids"}
-        return Events(**arrays, ids={name: values[places] for name, values in self.ids.items()})
+Digit = tuple[np.ndarray, int]
 
 
 @dataclass(frozen=True)
@@ -51,72 +27,112 @@ class Window:
 
 
 class Timelines:
-    """A set of whole users: their events, newest first, and their requests as offsets into them.
+    """A set of whole users: their impressions, newest first, and their requests as offsets into them.
+
+    Args:
+        spec: How they were encoded.
+        rows: The impressions, in any order.
+        columns: Their encoded features, grouped as `Spec.input_signature` groups them, and their `feedback`.
 
     Attributes:
-        events: Sorted by user, then from new to old, then by content.
-        candidates: Places in `events`, request after request.
+        rows: Sorted by user, then from new to old, then by content.
+        columns: In the same order.
+        candidates: Places in `rows`, request after request.
         first: For each request, where its candidates begin in `candidates`.
         count: For each request, how many it has.
-        lead: For each request, the place in `events` of its first candidate.
+        lead: For each request, the place in `rows` of its first candidate.
         windows: Each history's `Window`.
     """
 
-    def __init__(self, spec: Spec, events: Events) -> None:
+    def __init__(self, spec: Spec, rows: Impressions, columns: dict[str, dict[str, Column]]) -> None:
         self.spec = spec
         # Ranks in place of times, so that a user and a time fit in one int64.
-        times, rank = np.unique(events.time, return_inverse=True)
-        place = events.user.astype(np.int64) * len(times) + (len(times) - 1 - rank)
-        order = _argsort([_digit(place), *content(spec, events.ids, events.labels.T)])
-        self.events = events = events.take(order)
+        times, rank = np.unique(rows.time, return_inverse=True)
+        place = rows.user.astype(np.int64) * len(times) + (len(times) - 1 - rank)
+        del rank
+        feedback = list(columns["feedback"].values())
+        order = _argsort(place, lambda at: content(spec, columns["items"], feedback, columns["events"], _at(at)))
+        self.rows = rows = rows.take(order)
+        self.columns = {
+            group: {name: each.take(order) for name, each in named.items()} for group, named in columns.items()
+        }
         place = place[order]
+        del order
 
-        later = len(times) - np.searchsorted(times, events.moment)  # how many times are not strictly earlier
-        newest_visible = events.user.astype(np.int64) * len(times) + later
-        profile = [(events.ids[name], spec.vocabularies[name].rows) for name in spec.schema.profile[1:]]
-        self._group_requests([_digit(newest_visible), _digit(events.request), _digit(events.period), *profile])
+        def before(users: np.ndarray, moments: np.ndarray) -> np.ndarray:
+            """The least `place` that each user's events from strictly before each moment can have."""
+            return (users.astype(np.int64) + 1) * len(times) - np.searchsorted(times, moments)
 
-        begin = newest_visible[self.lead]
-        end = (events.user[self.lead].astype(np.int64) + 1) * len(times)
+        self._group_requests(place if rows.moment is rows.time else before(rows.user, rows.moment + 1))
+        users, moments = rows.user[self.lead], rows.moment[self.lead]
         self.windows: dict[str, Window] = {}
         for name, history in spec.histories.items():
-            admitted = np.arange(len(place))
-            if history.where:
-                admitted = np.flatnonzero(events.labels[:, spec.schema.labels.index(history.where)])
-            start, stop = np.searchsorted(place[admitted], [begin, end])
-            self.windows[name] = Window(admitted, start, np.minimum(stop - start, history.length))
+            admitted = ~rows.drawn
+            if labels := required_labels(spec.schema, history):
+                admitted &= has_any(rows.labels.T, labels)
+            events = np.flatnonzero(admitted).astype(np.int32)
+            start, stop = (
+                np.searchsorted(place[events], before(users, moments - age)).astype(np.int32)
+                for age in age_range(spec.schema, history)
+            )
+            self.windows[name] = Window(events, start, np.minimum(stop - start, history.length))
 
-    def _group_requests(self, digits: list[tuple[np.ndarray, int]]) -> None:
-        self.candidates = _argsort(digits)
-        changes = [np.diff(values[self.candidates]) != 0 for values, _ in digits]
-        self.first = np.flatnonzero(np.r_[True, np.logical_or.reduce(changes)])
+    def _group_requests(self, occasion: np.ndarray) -> None:
+        """`occasion` tells apart each user's moments."""
+        rows, scored = self.rows, np.flatnonzero(self.rows.scored).astype(np.int32)
+
+        def digits(at: np.ndarray) -> Iterable[Digit]:
+            for values in (rows.request, rows.period):
+                yield values[scored[at]].astype(np.int64), int(values.max()) + 1
+            for name, encoding in self.spec.encodings["profile"].items():
+                yield _at(scored[at])(encoding.sort_key, self.columns["profile"][name]), encoding.key_bound
+
+        order = _argsort(occasion[scored], digits)
+        self.candidates = scored[order]
+        begins = np.r_[True, np.diff(occasion[self.candidates]) != 0]
+        tied = np.flatnonzero(~begins)
+        for key, previous in zip(pack(digits(order[tied])), pack(digits(order[tied - 1])), strict=True):
+            begins[tied] |= key != previous
+        self.first = np.flatnonzero(begins).astype(np.int32)
         self.count = np.diff(self.first, append=len(self.candidates))
         self.lead = self.candidates[self.first]
+        if self.count.max() > MAX_CANDIDATES:
+            raise ValueError(
+                f"The request of row {rows.row[self.lead[self.count.argmax()]]} has {self.count.max():,} candidates, "
+                f"and the limit is {MAX_CANDIDATES:,}. Check its user, its time and any request id."
+            )
 
     def history(self, name: str, requests: np.ndarray, real: np.ndarray, width: int) -> dict[str, Any]:
         """One history of `requests`, as models take it. It is empty where `real` is false."""
-        window, events = self.windows[name], self.events
-        length = window.length[requests] * real
+        window, rows = self.windows[name], self.rows
+        length = (window.length[requests] * real).astype(np.int64)
         steps = np.arange(width)
         mask = steps < length[:, None]
         places = window.start[requests, None] + steps
         places = window.events.take(places, mode="clip") if len(window.events) else places * 0
         return {
-            "items": self.item_ids(places, mask),
-            "feedback": np.multiply(events.labels.take(places, axis=0), mask[..., None], dtype=np.float32),
-            "age": (events.moment[self.lead[requests], None] - events.time.take(places)) * mask,
+            "items": self.gather("items", places, mask),
+            "events": self.gather("events", places, mask),
+            "feedback": np.stack(list(self.gather("feedback", places, mask).values()), axis=-1),
+            "age": (rows.moment[self.lead[requests], None] - rows.time.take(places)) * mask,
             "length": length,
         }
 
-    def item_ids(self, places: np.ndarray, mask: np.ndarray) -> dict[str, np.ndarray]:
-        """The item features of the events at `places`, with the padding id where `mask` is false."""
-        ids = self.events.ids
-        return {name: np.multiply(ids[name].take(places), mask, dtype=np.int64) for name in self.spec.schema.items}
+    def gather(self, group: str, places: np.ndarray, mask: np.ndarray) -> dict[str, np.ndarray]:
+        """A group's encoded values at `places`, and zeros where `mask` is false."""
+        values = {name: column[places] for name, column in self.columns[group].items()}
+        return {name: each * (mask if each.ndim == mask.ndim else mask[..., None]) for name, each in values.items()}
 
 
-def _digit(values: np.ndarray) -> tuple[np.ndarray, int]:
-    return values, int(values.max()) + 1
+def _at(rows: np.ndarray) -> Callable[[Callable[[Any], Any], Column], np.ndarray]:
+    return lambda function, column: column.map(function)[rows]
 
 
-def _argsort(digits: Iterable[tuple[np.ndarray, int]]) -> np.ndarray:
-    return np.lexsort(pack((values.astype(np.int64), bound) for values, bound in digits)[::-1])
+def _argsort(leading: np.ndarray, digits: Callable[[np.ndarray], Iterable[Digit]]) -> np.ndarray:
+    """A stable order by `leading` and then by `digits`, which are computed for the tied rows alone."""
+    order = np.argsort(leading, kind="stable")
+    equal = np.diff(leading[order]) == 0
+    tied = np.flatnonzero(np.r_[equal, False] | np.r_[False, equal])
+    rows = order[tied]
+    order[tied] = rows[np.lexsort([*pack(digits(rows))[::-1], leading[rows]])]
+    return order

@@ -6,7 +6,7 @@ import datetime
 import time
 import warnings
 import zoneinfo
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from pandas.api import types
 from pandas.tseries.api import guess_datetime_format
 
 from zoo.columns import refuse
+from zoo.configs import Storable
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # 1980 to 2200, in seconds. The span is under 1,000-fold, so at most one unit fits a number.
@@ -23,38 +24,38 @@ _ZONE_SUFFIX = r":\d\d(?:[.,]\d+)?\s*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 
 
 @dataclass(frozen=True)
-class Clock:
+class Clock(Storable):
     """How one log's times are read, in training and in serving.
 
     Attributes:
         unit: The stated unit of numbers. If `None`, it is the one that gives plausible dates.
         zone: The zone of times that carry none. If `None`, the log is on a wall clock in an unknown zone.
+        spelling: How the log spelled its dates, if they were text. It tells day from month in a request.
     """
 
     unit: str | None
     zone: str | None
+    spelling: str | None = field(default=None, compare=False)
 
     @classmethod
     def learn(cls, column: pd.Series, unit: str | None, zone: str | None) -> Clock:
         """The clock of a log, given its time column and what the schema states."""
-        sample = _parse(column.iloc[:1000], ambiguity_matters=False)
-        if types.is_numeric_dtype(sample):
-            if unit is None:
-                # 2022042513 is also a plausible number of seconds, in 2034.
-                hours = pd.to_datetime(sample.astype(str), format="%Y%m%d%H", errors="coerce")
-                if hours.dt.year.between(1980, 2200).all():
-                    _refuse_number(sample, np.ones(len(sample), bool))
+        times, spelling = _parse(column, None)
+        if types.is_numeric_dtype(times):
+            # 2022042513 is also a plausible number of seconds, in 2034.
+            hours = pd.to_datetime(times.iloc[:1000].astype(str), format="%Y%m%d%H", errors="coerce")
+            if unit is None and hours.dt.year.between(1980, 2200).all():
+                _refuse_number(times, np.ones(len(times), bool))
             return cls(unit, zone or "UTC")
-        own = sample.dt.tz
-        if own is None or zone:
-            return cls(unit, zone)
-        return cls(unit, str(own) if isinstance(own, zoneinfo.ZoneInfo | datetime.timezone) else "UTC")
+        if (own := times.dt.tz) is not None and not zone:
+            zone = str(own) if isinstance(own, zoneinfo.ZoneInfo | datetime.timezone) else "UTC"
+        return cls(unit, zone, spelling)
 
     def read(self, column: pd.Series) -> np.ndarray:
         """The column as Unix milliseconds, floored."""
         if column.empty:
             return np.zeros(0, np.int64)
-        times = _parse(column)
+        times, _ = _parse(column, self.spelling)
         return self._from_numbers(times) if types.is_numeric_dtype(times) else self._from_datetimes(times)
 
     def now(self) -> int:
@@ -68,8 +69,7 @@ class Clock:
 
     def show(self, milliseconds: int) -> str:
         """A moment as the user would write it."""
-        moment = pd.Timestamp(milliseconds, unit="ms", tz=self.zone)
-        return str(moment.floor("s") if moment.microsecond == 0 else moment)
+        return pd.Timestamp(milliseconds, unit="ms", tz=self.zone).isoformat(" ", "seconds")
 
     def _from_numbers(self, column: pd.Series) -> np.ndarray:
         numbers = column.to_numpy(np.float64)
@@ -112,42 +112,47 @@ def _refuse_number(column: pd.Series, faulty: np.ndarray) -> None:
     refuse(column, faulty, "which does not look like a Unix time between 1980 and 2200", remedy)
 
 
-def _parse(column: pd.Series, ambiguity_matters: bool = True) -> pd.Series:
-    """Numbers or datetimes, with nothing missing."""
+def _parse(column: pd.Series, spelling: str | None) -> tuple[pd.Series, str | None]:
+    """Numbers or datetimes, with nothing missing, and the spelling of any dates."""
     refuse(column, column.isna(), "and every row needs a time", "Fill it in, or drop those rows.")
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(column.cat.categories.dtype)
     if isinstance(column.dtype, pd.ArrowDtype):
         column = pd.Series(column.tolist(), column.index, name=column.name)
     column = column.infer_objects()
+    if str(column.dtype).lower() == "float32":
+        refuse(column, column.abs() > 2**24, "and float32 is too coarse for it", "Read the times as integers.")
     if types.is_datetime64_any_dtype(column) or (types.is_numeric_dtype(column) and not types.is_bool_dtype(column)):
-        return column
+        return column, None
     text = column.astype(str).str.strip()
-    if text.iloc[:1000].str.fullmatch(r"-?\d+(\.\d*)?").mean() > 0.5:
-        times = pd.to_numeric(text, errors="coerce")
+    if text.iloc[:1000].str.fullmatch(r"-?\d+([.,]\d*)?").mean() > 0.5:
+        times = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
     else:
-        times = _parse_dates(text, ambiguity_matters)
+        times, spelling = _parse_dates(text, spelling)
     remedy = "Write every time the same way: ISO 8601 (2024-03-25 14:05:00) or Unix time."
     refuse(column, times.isna(), "which cannot be read as a time", remedy)
-    return times
+    return times, spelling
 
 
-def _parse_dates(text: pd.Series, ambiguity_matters: bool) -> pd.Series:
+def _parse_dates(text: pd.Series, known: str | None) -> tuple[pd.Series, str]:
     """Datetimes, in the one spelling that fits the whole column. What does not fit becomes NaT."""
     zoned = text.str.contains(_ZONE_SUFFIX)
     refuse(text, zoned != zoned.iloc[0], "and only some times have a zone", "Give all of them a zone, or none.")
+    if known and (times := _to_datetime(text, known)).notna().all():
+        return times, known
     spellings = {"ISO8601"}
     if not text.iloc[0][:4].isdigit():
         samples = text.iloc[:: max(1, len(text) // 8)].str.replace("PM", "AM")  # pandas guesses mornings only
         with warnings.catch_warnings(action="ignore"):  # it warns where `dayfirst` cannot hold
             guesses = {guess_datetime_format(sample, dayfirst=first) for sample in samples for first in (False, True)}
         spellings = {guess for guess in guesses if guess} or spellings
-    readings = [_to_datetime(text, spelling) for spelling in sorted(spellings)]
-    complete = [times for times in readings if times.notna().all()]
-    for other in complete[1:] if ambiguity_matters else ():
-        remedy = "Convert the column with pd.to_datetime(..., dayfirst=True or False), or write ISO 8601."
-        refuse(text, complete[0] != other, "in which day and month cannot be told apart", remedy)
-    return min(readings, key=lambda times: times.isna().sum())
+    readings = {spelling: _to_datetime(text, spelling) for spelling in sorted(spellings)}
+    best = max(readings, key=lambda spelling: readings[spelling].count())
+    for other in readings.values():
+        if other.notna().all():
+            remedy = "Convert the column with pd.to_datetime(..., dayfirst=True or False), or write ISO 8601."
+            refuse(text, other != readings[best], "in which day and month cannot be told apart", remedy)
+    return readings[best], best
 
 
 def _to_datetime(text: pd.Series, spelling: str) -> pd.Series:

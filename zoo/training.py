@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from zoo.arguments import require_count
 from zoo.models import Ranker
 from zoo.preparation import Data
-from zoo.schema import require_count
 from zoo.spec import Spec
 
 ModelFactory = Callable[[Spec], Ranker]

@@ -1,6 +1,7 @@
 """Logs to try the models on."""
 
 from zoo.datasets.dataset import Dataset
+from zoo.datasets.public import kuairand, movielens, taobao
 from zoo.datasets.simulation import simulate
 
-__all__ = ["Dataset", "simulate"]
+__all__ = ["Dataset", "kuairand", "movielens", "simulate", "taobao"]

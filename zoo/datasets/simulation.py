@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from zoo.arguments import require_count
 from zoo.datasets.dataset import Dataset
-from zoo.schema import Schema, require_count
+from zoo.schema import Schema
 
 _START = 1_704_067_200  # 1 January 2024
 _HOUR = 3600
@@ -40,8 +41,9 @@ def simulate(*, users: int = 1500, items: int = 600, requests: int = 30, candida
         >>> len(log), schema.labels
         (100, ('click', 'like'))
     """
-    for name, value in {"users": users, "items": items, "requests": requests, "candidates": candidates}.items():
+    for name, value in {"users": users, "items": items, "requests": requests}.items():
         require_count(name, value)
+    require_count("candidates", candidates, items)
     rng = np.random.default_rng(seed)
     category_of, appeal = rng.integers(_CATEGORIES, size=items), rng.normal(0, 0.5, items)
     popularity = 1 / np.sqrt(np.arange(1, items + 1))
@@ -61,6 +63,9 @@ def simulate(*, users: int = 1500, items: int = 600, requests: int = 30, candida
         intent, sequel = intent * fading, sequel * fading
 
         item = rng.choice(items, user.shape, p=popularity / popularity.sum())
+        for slot in range(1, candidates):  # a request shows no item twice
+            while (repeated := (item[:, :slot] == item[:, slot, None]).any(axis=1)).any():
+                item[repeated, slot] = rng.integers(items, size=repeated.sum())
         category, search = category_of[item], rng.random((users, 1)).repeat(candidates, axis=1) < 0.3
         mood = 1.5 * np.minimum(intent, 1) + 2.5 * sequel
         click_probability = _sigmoid(-1.9 + appeal[item] + 0.4 * search + (taste + mood)[user, category])

@@ -1,0 +1,33 @@
+"""The item table, as it travels in an export."""
+
+from __future__ import annotations
+
+import pandas as pd
+import tensorflow as tf
+
+from zoo.side_tables import SideTable
+from zoo.spec import Spec
+
+
+class Catalogue:
+    """Supplies the item features that a request leaves missing, as the table does for a log in `prepare`."""
+
+    def __init__(self, spec: Spec, items: pd.DataFrame) -> None:
+        self._key, *features = spec.schema.features["items"].values()
+        self._wires = {name: encoding.wire for name, encoding in spec.encodings["items"].items()}
+        self._table = SideTable(items, "`items`", self._key, self._wires[self._key.name], spec.schema.time, spec.clock)
+        self.resources = self._table.resources
+        # Variables, since a graph's constants may not pass 2 GB. int64, which a GPU can gather.
+        self.columns = {}
+        for feature in self._table.offers(features):
+            column = self._table.read(feature, self._wires[feature.name])
+            values = tf.Variable(column.values, trainable=False, dtype=self._wires[feature.name].dtype)
+            self.columns[feature.name] = values, tf.Variable(column.places.astype("int64"), trainable=False)
+
+    def fill(self, sent: dict[str, tf.Tensor], times: tf.Tensor) -> dict[str, tf.Tensor]:
+        rows, filled = self._table.find(sent[self._key.name], times), dict(sent)
+        for name, (values, places) in self.columns.items():
+            missing = self._wires[name].is_missing(sent[name])
+            missing = missing[..., None] if self._wires[name].shape else missing
+            filled[name] = tf.where(missing, tf.gather(values, tf.gather(places, rows)), sent[name])
+        return filled

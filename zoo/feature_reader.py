@@ -1,0 +1,76 @@
+"""Reads each impression's features from the log and the tables beside it."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from zoo.columns import find_column, has_column
+from zoo.features import Calendar, Column, Feature, Wire
+from zoo.impressions import Impressions
+from zoo.schema import Schema
+from zoo.side_tables import SideTable
+from zoo.spec import Spec
+from zoo.times import Clock
+
+
+class FeatureReader:
+    """A value in the log wins. Where the log has none, the user or item table is asked."""
+
+    def __init__(
+        self,
+        log: pd.DataFrame,
+        rows: Impressions,
+        schema: Schema,
+        clock: Clock,
+        users: pd.DataFrame | None,
+        items: pd.DataFrame | None,
+        spec: Spec | None,
+    ) -> None:
+        self._log, self._rows, self._spec = log, rows, spec
+        self._tables: dict[str, tuple[SideTable, Column]] = {}
+        self._offered: set[tuple[str, str]] = set()
+        for group, source, table in (("profile", "`users`", users), ("items", "`items`", items)):
+            if table is None:
+                continue
+            key, *features = schema.features[group].values()
+            ids, wire = self.read(group, key, rows.moment)
+            side = SideTable(table, source, key, wire, schema.time, clock)
+            self._tables[group] = side, ids
+            self._offered |= {(group, feature.name) for feature in side.offers(features)}
+            if not spec and not side.has_any(ids.values):
+                raise ValueError(
+                    f"Column {key.column!r} of {source} lacks the log's ids, such as {ids.values[:3].tolist()}. "
+                    "Check that it is the right table, and that both spell ids alike."
+                )
+
+    def changes_with_time(self, group: str) -> bool:
+        return group in self._tables and self._tables[group][0].timed
+
+    def read(self, group: str, feature: Feature, times: np.ndarray) -> tuple[Column, Wire]:
+        """The feature's value for each impression, as of `times`, and how it travels."""
+        if isinstance(feature, Calendar):
+            return Column.of(times), Wire("int64")
+        side = self._tables[group][0] if (group, feature.name) in self._offered else None
+        cells = None if side and not has_column(self._log, feature.column) else find_column(self._log, feature.column)
+        if self._spec:
+            wire = self._spec.encodings[group][feature.name].wire
+        else:
+            wire = feature.wire(side.cells(feature) if side and (cells is None or cells.isna().all()) else cells)
+
+        rows = self._rows.item_row if group == "items" else self._rows.row
+        own = (
+            Column(wire.missing(1), np.zeros(len(rows), np.int32))
+            if cells is None
+            else feature.read(cells, wire).take(rows)
+        )
+        if side is None:
+            return own, wire
+        joined = side.read(feature, wire).take(self._find(group, times))
+        places = np.where(own.map(wire.is_missing)[:], len(own.values) + joined.places, own.places)
+        return Column(np.concatenate([own.values, joined.values]), places.astype(np.int32)), wire
+
+    def _find(self, group: str, times: np.ndarray) -> np.ndarray:
+        side, ids = self._tables[group]
+        return side.find(tf.gather(ids.values, ids.places), tf.constant(times)).numpy()
