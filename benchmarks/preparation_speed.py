@@ -24,7 +24,7 @@ def made_up_log(events: int) -> pd.DataFrame:
     items = (events // 10 * rng.random(events) ** 2).astype(int)
     return pd.DataFrame(
         {
-            "user": "u" + pd.Series(users).astype(str),
+            "user": ("u" + pd.Series(range(events // 50)).astype(str)).array.take(users),
             "item": items,
             "category": items % 500,
             "time": 1_700_000_000 + rng.integers(30 * 86_400, size=events),

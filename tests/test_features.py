@@ -66,7 +66,13 @@ class TestNumeric:
 
     @pytest.mark.parametrize(
         "cells",
-        [["1234,5", "0,25", "NA"], ["1.234,5", "0,25", ""], ["1,234.5", ".25", None], ["1.2345e3", " 0.25", "null"]],
+        [
+            ["1234,5", "0,25", "NA"],
+            ["1.234,5", "0,25", ""],
+            ["1\xa0234,5", "0,25", ""],
+            ["1,234.5", ".25", None],
+            ["1.2345e3", " 0.25", "null"],
+        ],
     )
     def test_may_be_spelled_as_anywhere(self, cells):
         values = zoo.Numeric("x").read(pd.Series(cells), None)[:]

@@ -42,6 +42,7 @@ def test_proposes_a_schema_that_prepares_and_flags_an_outcome(tmp_path):
         genres=log["category"] + np.where(log["item_id"] % 2, "|new", ""),
         session_id=rng.permutation(len(log)) // 2,
         constant=1,
+        seconds_on_profile=(rng.random(len(log)) < 0.0005) * 5,
     )
     found = zoo.inspect(log)
     assert set(found.suspects["column"]) == {"seconds"}
@@ -53,7 +54,7 @@ def test_proposes_a_schema_that_prepares_and_flags_an_outcome(tmp_path):
         user_features=["segment"],
         context_features=["tab"],
         item_features=["category", zoo.Numeric("price"), zoo.Tags("genres")],
-        event_features=[zoo.Numeric("seconds"), "session_id"],
+        event_features=[zoo.Numeric("seconds"), "session_id", "seconds_on_profile"],
     )
     (tmp_path / "schema.toml").write_text(repr(found)[repr(found).index("# A proposed") :])
     assert zoo.prepare(log, zoo.SchemaFile.read(tmp_path / "schema.toml").schema).spec.schema == found.schema

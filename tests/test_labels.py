@@ -31,7 +31,7 @@ def coin_log(size=30_000):
 
 
 def served_by_item(log, data):
-    model = small(DIN, data.spec, id_dropout=0)
+    model = small(DIN, data.spec, dim=32, hidden=(128, 64))
     model.fit(data.train, epochs=4, verbose=0)
     return zoo.predict(model, data.test).groupby(log["item"]).mean()
 

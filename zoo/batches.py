@@ -36,12 +36,11 @@ class Batches:
     label, NaN where it is missing; and `[B, C]` weights, which are 0 on padding and 1 on average elsewhere.
     Requests of a similar size are batched together.
 
-    The attributes and properties have an entry for each example, in the log's order. A drawn negative follows the
+    The properties have an entry for each example, in the log's order. A drawn negative follows the
     row that it was drawn for.
 
     Attributes:
         spec: How the log was encoded.
-        rows: The 0-based positions in the log.
     """
 
     def __init__(
@@ -50,10 +49,7 @@ class Batches:
         self.spec = timelines.spec
         self._timelines, self._period, self._batch_size, self._log_index = timelines, period, batch_size, log_index
         rows = timelines.rows
-        places = np.flatnonzero((rows.period == period) & rows.scored).astype(np.int32)
-        self._places = places[np.argsort(rows.row[places] * np.int64(2) + rows.drawn[places], kind="stable")]
-        self.rows = rows.row[self._places].astype(np.int64)
-        self._mean_weight = np.float32(rows.weight[places].mean(dtype=np.float64) or 1)
+        self._mean_weight = np.float32(rows.weight[(rows.period == period) & rows.scored].mean(dtype=np.float64) or 1)
 
         requests = np.flatnonzero(rows.period[timelines.lead] == period)
         lengths = {name: window.length[requests] for name, window in timelines.windows.items()}
@@ -66,8 +62,24 @@ class Batches:
             parts = -(-timelines.count[members] // slots)
             part = np.arange(parts.sum()) - np.repeat(np.cumsum(parts) - parts, parts)
             height = min(batch_size // slots, len(part))
-            self._buckets.append(_Bucket((height, width, slots), np.repeat(members, parts), part * slots))
+            self._buckets.append(
+                _Bucket(
+                    (height, width, slots), *(each.astype(np.int32) for each in (members.repeat(parts), part * slots))
+                )
+            )
         self._plans = self._plan()
+
+    @functools.cached_property
+    def _places(self) -> np.ndarray:
+        """The examples' places in the timelines' rows."""
+        rows = self._timelines.rows
+        places = np.flatnonzero((rows.period == self._period) & rows.scored)
+        return places[np.argsort(rows.row[places] * np.int64(2) + rows.drawn[places], kind="stable")]
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The 0-based positions in the log."""
+        return self._timelines.rows.row[self._places].astype(np.int64)
 
     @property
     def index(self) -> pd.Index:

@@ -30,7 +30,7 @@ def choose_shapes(
     """
     longest = max(int(lengths.max()), 1)
     widths = np.unique(np.minimum(_ladder(8, longest), longest))
-    kind, kinds = pd.factorize(counts * len(widths) + np.searchsorted(widths, lengths), sort=True)
+    kind, kinds = pd.factorize(counts * np.int64(len(widths)) + np.searchsorted(widths, lengths), sort=True)
     frequency = np.bincount(kind)
     count, width = kinds // len(widths), widths[kinds % len(widths)]
 

@@ -11,6 +11,7 @@ from pandas.api import types
 from zoo.columns import factorize, refuse
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
+_WITH_SPACES = r"[+-]?\d{1,3}( \d{3})+([.,]\d*)?"
 _WITH_POINT = r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
 _WITH_COMMA = r"[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d+)?(e[+-]?\d+)?"
 
@@ -22,7 +23,8 @@ def read_numbers(
     if types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan)
     codes, distinct = factorize(column)
-    text = distinct.astype(str).str.strip().str.lower()
+    text = distinct.astype(str).str.normalize("NFKC").str.strip().str.lower()
+    text = text.mask(text.str.fullmatch(_WITH_SPACES), text.str.replace(" ", ""))
     empty, named = text.isin(_MISSING), text.map(words or {}).astype(float)
 
     def reading(spelled: pd.Series) -> pd.Series:

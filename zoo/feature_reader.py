@@ -21,6 +21,7 @@ class FeatureReader:
     def __init__(
         self,
         log: pd.DataFrame,
+        ids: dict[str, Column],
         rows: Impressions,
         schema: Schema,
         clock: Clock,
@@ -29,19 +30,20 @@ class FeatureReader:
         spec: Spec | None,
     ) -> None:
         self._log, self._rows, self._spec = log, rows, spec
+        self._ids = {("profile", schema.user_id.name): ids["profile"], ("items", schema.item_id.name): ids["items"]}
         self._tables: dict[str, tuple[SideTable, Column]] = {}
         self._offered: set[tuple[str, str]] = set()
         for group, source, table in (("profile", "`users`", users), ("items", "`items`", items)):
             if table is None:
                 continue
             key, *features = schema.features[group].values()
-            ids, wire = self.read(group, key, rows.moment)
+            keys, wire = self.read(group, key, rows.moment)
             side = SideTable(table, source, key, wire, schema.time, clock)
-            self._tables[group] = side, ids
+            self._tables[group] = side, keys
             self._offered |= {(group, feature.name) for feature in side.offers(features)}
-            if not spec and not side.has_any(ids.values):
+            if not spec and not side.has_any(keys.values):
                 raise ValueError(
-                    f"Column {key.column!r} of {source} lacks the log's ids, such as {ids.values[:3].tolist()}. "
+                    f"Column {key.column!r} of {source} lacks the log's ids, such as {keys.values[:3].tolist()}. "
                     "Check that it is the right table, and that both spell ids alike."
                 )
 
@@ -59,12 +61,13 @@ class FeatureReader:
         else:
             wire = feature.wire(side.cells(feature) if side and (cells is None or cells.isna().all()) else cells)
 
-        rows = self._rows.item_row if group == "items" else self._rows.row
-        own = (
-            Column(wire.missing(1), np.zeros(len(rows), np.int32))
-            if cells is None
-            else feature.read(cells, wire).take(rows)
-        )
+        own = self._ids.get((group, feature.name))
+        if cells is None:
+            own = Column(wire.missing(1), np.zeros(len(self._log), np.int32))
+        elif own is None or (own.values.dtype == object) != (wire.dtype == "string"):
+            own = feature.read(cells, wire)
+        if len(times) > len(self._log):  # negatives were drawn
+            own = own.take(self._rows.item_row if group == "items" else self._rows.row)
         if side is None:
             return own, wire
         joined = side.read(feature, wire).take(self._find(group, times))

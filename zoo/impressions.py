@@ -10,7 +10,7 @@ import pandas as pd
 
 from zoo.columns import find_column, refuse
 from zoo.decimals import read_numbers
-from zoo.features.base import MISSING
+from zoo.features.base import MISSING, Column
 from zoo.features.ids import Identifier
 from zoo.labels import read_label
 from zoo.periods import Split, assign_periods
@@ -56,33 +56,43 @@ class Impressions:
         taken: dict[int, np.ndarray] = {}  # fields that are one array stay one
         for values in vars(self).values():
             if id(values) not in taken:
-                taken[id(values)] = values[places]
+                taken[id(values)] = values[places] if values.strides[0] else _same(values[0], len(places))
         return Impressions(**{name: taken[id(values)] for name, values in vars(self).items()})
 
     def replace(self, **arrays: np.ndarray) -> Impressions:
         return dataclasses.replace(self, **arrays)
 
 
-def read_impressions(log: pd.DataFrame, schema: Schema, clock: Clock, split: Split) -> Impressions:
-    user, item = _identities(log, schema.user_id.column, "user"), _identities(log, schema.item_id.column, "item")
+def read_ids(log: pd.DataFrame, schema: Schema) -> dict[str, Column]:
+    """The users' and the items' ids, under the names of their groups of features."""
+    return {
+        "profile": _identities(log, schema.user_id.column, "user"),
+        "items": _identities(log, schema.item_id.column, "item"),
+    }
+
+
+def read_impressions(
+    log: pd.DataFrame, ids: dict[str, Column], schema: Schema, clock: Clock, split: Split
+) -> Impressions:
+    user, item = ids["profile"].places, ids["items"].places
     moment = time = clock.read(find_column(log, schema.time))
     labels = np.column_stack([read_label(label, log) for label in schema.targets.values()])
     request = None
     if schema.request:
-        pairs = user.astype(np.int64) * len(log) + _identities(log, schema.request, "request")
+        pairs = user.astype(np.int64) * len(log) + _identities(log, schema.request, "request").places
         request = np.unique(pairs, return_inverse=True)[1]
         moment = pd.Series(time).groupby(request).transform("min").to_numpy()
     period = assign_periods(log, split, clock, user, moment, request).astype(np.int8)
 
-    weight = np.ones(len(log), np.float32)
+    weight = _same(np.float32(1), len(log))
     if schema.weight:
         cells = find_column(log, schema.weight)
         numbers = read_numbers(cells)
         refuse(cells, ~((numbers >= 0) & (numbers < 1e30)), "which is not a weight", "Write a number of at least 0.")
         weight = numbers.astype(np.float32)
     row = np.arange(len(log), dtype=np.int32)
-    request = np.zeros(len(log), np.int8) if request is None else request
-    return Impressions(row, row, user, item, time, moment, request, period, labels, weight, np.ones(len(log), bool))
+    request = _same(np.int8(0), len(log)) if request is None else request
+    return Impressions(row, row, user, item, time, moment, request, period, labels, weight, _same(np.True_, len(log)))
 
 
 def count_repeats(log: pd.DataFrame, rows: Impressions) -> int:
@@ -90,15 +100,20 @@ def count_repeats(log: pd.DataFrame, rows: Impressions) -> int:
     # Comparing whole rows is slow, so only those that may share a user, an item and a time are compared.
     digest = rows.time * np.int64(2_654_435_761) + rows.item * np.int64(2**40 + 15) + rows.user
     ordered = np.sort(digest)
-    suspects = pd.Series(digest).isin(ordered[1:][ordered[1:] == ordered[:-1]]).to_numpy()
+    suspects = pd.Series(digest, copy=False).isin(ordered[1:][ordered[1:] == ordered[:-1]]).to_numpy()
     columns = [cells.astype(str) if cells.dtype.kind == "O" else cells for _, cells in log[suspects].items()]
     return int(pd.concat(columns, axis=1, ignore_index=True).duplicated().sum())
 
 
-def _identities(log: pd.DataFrame, name: str, role: str) -> np.ndarray:
+def _same(value: np.generic, rows: int) -> np.ndarray:
+    """One value for all rows, in no more memory than for one."""
+    return np.broadcast_to(value, (rows, *value.shape))
+
+
+def _identities(log: pd.DataFrame, name: str, role: str) -> Column:
     cells, identifier = find_column(log, name), Identifier(name)
     wire = identifier.wire(cells)
     ids = identifier.read(cells, wire)
     empty = (ids.values == MISSING[wire.dtype])[ids.places]
     refuse(cells, empty, f"and every row needs its {role}", "Fill it in, or drop those rows.")
-    return ids.places
+    return ids

@@ -9,7 +9,7 @@ import pandas as pd
 
 from zoo.columns import find_column
 from zoo.features import Category, Feature, Numeric
-from zoo.impressions import Impressions, count_repeats, read_impressions
+from zoo.impressions import Impressions, count_repeats, read_ids, read_impressions
 from zoo.metrics import auc
 from zoo.periods import PERIODS, Split
 from zoo.proposal import guess_kind, guess_roles, propose
@@ -69,7 +69,7 @@ def inspect(log: pd.DataFrame, schema: Schema | None = None, *, split: Split = (
         raise ValueError("The log has no rows. Check the file or the filter that it came from.")
     schema = schema or guess_roles(log)
     clock = Clock.learn(find_column(log, schema.time), schema.time_unit, schema.time_zone)
-    rows = read_impressions(log, schema, clock, split)
+    rows = read_impressions(log, read_ids(log, schema), schema, clock, split)
     log = log.rename(columns=str)
 
     stated = [feature.name for features in schema.features.values() for feature in features.values()]

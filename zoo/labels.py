@@ -119,7 +119,7 @@ class Target(Storable):
         known = ~np.isnan(values) & (weights > 0)
         if not known.any():
             raise ValueError(f"Label {label.name!r} is empty in the training period. Leave it out of the schema.")
-        present, shares = values[known].astype(np.float64), weights[known]
+        present, shares = values[known], weights[known].astype(np.float64)
         mean = float(np.average(present, weights=shares))
         deviation = float(np.sqrt(np.average((present - mean) ** 2, weights=shares))) or 1.0
         if isinstance(label, Label) and present.all():

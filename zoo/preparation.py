@@ -12,7 +12,7 @@ from zoo.batches import Batches
 from zoo.columns import find_column
 from zoo.feature_reader import FeatureReader
 from zoo.features import Column, Encoding
-from zoo.impressions import Impressions, count_repeats, read_impressions
+from zoo.impressions import Impressions, count_repeats, read_ids, read_impressions
 from zoo.labels import Target
 from zoo.periods import PERIODS, Split, describe_empty
 from zoo.sampling import draw_negatives, thin_negatives
@@ -106,7 +106,8 @@ def prepare(
         )
 
     clock = spec.clock if spec else Clock.learn(find_column(log, schema.time), schema.time_unit, schema.time_zone)
-    rows = read_impressions(log, schema, clock, split)
+    ids = read_ids(log, schema)
+    rows = read_impressions(log, ids, schema, clock, split)
     repeats = count_repeats(log, rows)
     if isinstance(schema.negatives, Negatives):
         rows = draw_negatives(rows, schema, schema.negatives)
@@ -120,7 +121,7 @@ def prepare(
         raise ValueError(next(iter(why_empty.values())))
 
     encodings, columns = _encode_features(
-        FeatureReader(log, rows, schema, clock, users, items, spec), rows, schema, clock, spec
+        FeatureReader(log, ids, rows, schema, clock, users, items, spec), rows, schema, clock, spec
     )
     spec = spec or Spec(schema, histories, clock, encodings, _learn_targets(rows, schema, clock))
     columns["feedback"] = {
@@ -128,7 +129,7 @@ def prepare(
         for (name, target), labels in zip(spec.targets.items(), rows.labels.T, strict=True)
     }
     timelines = Timelines(spec, rows, columns)
-    del rows, columns
+    del ids, rows, columns
     periods = {
         name: Batches(timelines, number, batch_size, log.index)
         for number, name in enumerate(PERIODS)

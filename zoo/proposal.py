@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Collection
 from typing import Any
@@ -62,7 +63,7 @@ def _guess_labels(log: pd.DataFrame, names: dict[str, str]) -> list[str | Label]
 def guess_kind(cells: pd.Series) -> Feature | None:
     """The kind of feature that a column holds, or `None` if it holds nothing to learn from."""
     name, present = str(cells.name), cells.dropna()[:_SAMPLE]
-    if not len(present):
+    if not len(present) or re.fullmatch(_ROLE_NAMES["time"], name.lower()):
         return None
     if pd.api.types.is_list_like(first := present.iloc[0]):
         return Vector(name) if np.asarray(first).dtype.kind == "f" else Tags(name)
@@ -85,23 +86,22 @@ def propose(
     log: pd.DataFrame, roles: Schema, kinds: dict[str, Feature], outcomes: Collection[str], ids: dict[str, np.ndarray]
 ) -> Schema:
     """Adds `kinds` to `roles`, each placed by how it varies. `ids` number each row's user, item and request."""
-    lists: dict[str, list[Any]] = {}
+    groups = pd.DataFrame(ids)[:_SAMPLE].drop_duplicates(["request", "item"])
+    lists: dict[str, Any] = {}
     for name, feature in kinds.items():
-        cells = log[name][:_SAMPLE]
-        codes = pd.Series(pd.factorize(cells.astype(str) if cells.dtype == object else cells)[0])
+        cells = log[name].iloc[groups.index]
+        codes = pd.Series(pd.factorize(cells.astype(str) if cells.dtype == object else cells)[0], groups.index)
+        places = {"item": "item", "user": "user"} | ({"request": "context"} if type(feature) is Category else {})
+        fitting = [role for group, role in places.items() if name not in outcomes and _is_fixed(codes, groups[group])]
+        # Only the user can tell what else is known beforehand, and an event feature cannot leak.
+        lists.setdefault(f"{[*fitting, 'event'][0]}_features", []).append(
+            name if type(feature) is Category else feature
+        )
+    return dataclasses.replace(roles, **lists)
 
-        def constant_within(group: str, codes: pd.Series = codes) -> bool:
-            groups = codes.groupby(ids[group][:_SAMPLE])
-            repeated = groups.size() > 1
-            return repeated.any() and (groups.nunique()[repeated] == 1).mean() > 0.9
 
-        role = next((group for group in ("item", "user") if constant_within(group)), None)
-        if name in outcomes or not role:
-            # Only the user can tell what else is known beforehand, and an event feature cannot leak.
-            role = (
-                "context"
-                if name not in outcomes and constant_within("request") and type(feature) is Category
-                else "event"
-            )
-        lists.setdefault(f"{role}_features", []).append(name if type(feature) is Category else feature)
-    return Schema(**{name: getattr(roles, name) for name in roles.__dataclass_fields__} | lists)
+def _is_fixed(codes: pd.Series, groups: pd.Series) -> bool:
+    """Whether a group's rows share their value. The commonest value is no evidence: a rare outcome is mostly 0."""
+    summary = pd.DataFrame({"code": codes, "unusual": codes != codes.mode()[0]}).groupby(groups)
+    telling = (summary.size() > 1) & summary["unusual"].any()
+    return bool((summary["code"].nunique()[telling] == 1).mean() > 0.9)

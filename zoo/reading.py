@@ -109,7 +109,8 @@ def _read_file(file: Path, columns: Sequence[str] | None) -> list[tuple[Path, pa
 def _read_json(connection: Any, file: str) -> tuple[list[str], list[pa.ChunkedArray]]:
     # Every value as text, so that ids and dates follow the same rules as in CSV.
     records = connection.read_json(file, maximum_depth=1, sample_size=-1, hive_partitioning=False)
-    return [name.strip() for name in records.columns], records.select("COLUMNS(*) ->> '$'").to_arrow_table().columns
+    columns = records.select("COLUMNS(*) ->> '$'").to_arrow_table().columns
+    return [name.strip() for name in records.columns], list(map(_trimmed, columns))
 
 
 def _read_delimited(connection: Any, file: str, names: Sequence[str] | None) -> tuple[list[str], list[pa.ChunkedArray]]:
@@ -124,8 +125,7 @@ def _read_delimited(connection: Any, file: str, names: Sequence[str] | None) -> 
         columns = (
             connection.read_csv(file, header=False, auto_detect=False, **layout, **options).to_arrow_table().columns
         )
-    columns = [pc.utf8_trim_whitespace(column) for column in columns]
-    columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
+    columns = list(map(_trimmed, columns))
     filled = sum(column.is_valid().to_numpy().astype(np.int32) for column in columns)
     # A spreadsheet saves a title as a row with one cell filled, and an empty row as one with none.
     header = -1 if names else int(np.argmax(filled > 1))
@@ -134,6 +134,11 @@ def _read_delimited(connection: Any, file: str, names: Sequence[str] | None) -> 
         raise ValueError(f"`columns` has {len(names)} names, but {file} has {len(columns)} columns. Name each one.")
     rows = (filled > 0) & (np.arange(len(columns[0])) > header)
     return names, [column.filter(rows) for column in columns]
+
+
+def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.equal(text, ""), None, text)
 
 
 def _text_field(name: str) -> pa.Field:

@@ -14,6 +14,7 @@ from zoo.schema import MAX_CANDIDATES
 from zoo.selection import age_range, content, has_any, pack, required_labels
 from zoo.spec import Spec
 
+_CHUNK = 2**16  # requests at a time, so that the working arrays stay in the cache
 Digit = tuple[np.ndarray, int]
 
 
@@ -24,6 +25,27 @@ class Window:
     events: np.ndarray
     start: np.ndarray
     length: np.ndarray
+
+
+class _Axis:
+    """Lays the users' timelines end to end, each from new to old, so that a user and a time are one int64."""
+
+    def __init__(self, users: np.ndarray, times: np.ndarray) -> None:
+        self._newest, oldest = np.full(users.max() + 1, times.min()), np.full(users.max() + 1, times.max())
+        np.maximum.at(self._newest, users, times)
+        np.minimum.at(oldest, users, times)
+        self._room = self._newest - oldest + 1
+        if self._room.sum(dtype=np.float64) > 2**62:
+            raise ValueError("The users' events span over 100 million years in all. Check the times and their unit.")
+        self._start = np.cumsum(self._room) - self._room
+
+    def place(self, users: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """A time before a user's first event is where the next user begins."""
+        places = self._newest[users]
+        places -= times
+        places.clip(0, self._room[users], out=places)
+        places += self._start[users]
+        return places
 
 
 class Timelines:
@@ -46,35 +68,33 @@ class Timelines:
 
     def __init__(self, spec: Spec, rows: Impressions, columns: dict[str, dict[str, Column]]) -> None:
         self.spec = spec
-        # Ranks in place of times, so that a user and a time fit in one int64.
-        times, rank = np.unique(rows.time, return_inverse=True)
-        place = rows.user.astype(np.int64) * len(times) + (len(times) - 1 - rank)
-        del rank
+        axis = _Axis(rows.user, rows.time)
+        place = axis.place(rows.user, rows.time)
         feedback = list(columns["feedback"].values())
         order = _argsort(place, lambda at: content(spec, columns["items"], feedback, columns["events"], _at(at)))
         self.rows = rows = rows.take(order)
+        distinct = {id(each): each for named in columns.values() for each in named.values()}  # groups share some
+        ordered = {key: each.take(order) for key, each in distinct.items()}
         self.columns = {
-            group: {name: each.take(order) for name, each in named.items()} for group, named in columns.items()
+            group: {name: ordered[id(each)] for name, each in named.items()} for group, named in columns.items()
         }
         place = place[order]
         del order
 
-        def before(users: np.ndarray, moments: np.ndarray) -> np.ndarray:
-            """The least `place` that each user's events from strictly before each moment can have."""
-            return (users.astype(np.int64) + 1) * len(times) - np.searchsorted(times, moments)
-
-        self._group_requests(place if rows.moment is rows.time else before(rows.user, rows.moment + 1))
-        users, moments = rows.user[self.lead], rows.moment[self.lead]
+        self._group_requests(place if rows.moment is rows.time else axis.place(rows.user, rows.moment))
         self.windows: dict[str, Window] = {}
         for name, history in spec.histories.items():
             admitted = ~rows.drawn
             if labels := required_labels(spec.schema, history):
                 admitted &= has_any(rows.labels.T, labels)
             events = np.flatnonzero(admitted).astype(np.int32)
-            start, stop = (
-                np.searchsorted(place[events], before(users, moments - age)).astype(np.int32)
-                for age in age_range(spec.schema, history)
-            )
+            places, bounds = place[events], np.empty((2, len(self.lead)), np.int32)
+            for begin in range(0, len(self.lead), _CHUNK):
+                lead = self.lead[begin : begin + _CHUNK]
+                for bound, age in zip(bounds, age_range(spec.schema, history), strict=True):
+                    newest = axis.place(rows.user[lead], rows.moment[lead] - (age + 1))
+                    bound[begin : begin + _CHUNK] = np.searchsorted(places, newest)
+            start, stop = bounds
             self.windows[name] = Window(events, start, np.minimum(stop - start, history.length))
 
     def _group_requests(self, occasion: np.ndarray) -> None:
@@ -94,7 +114,7 @@ class Timelines:
         for key, previous in zip(pack(digits(order[tied])), pack(digits(order[tied - 1])), strict=True):
             begins[tied] |= key != previous
         self.first = np.flatnonzero(begins).astype(np.int32)
-        self.count = np.diff(self.first, append=len(self.candidates))
+        self.count = np.diff(self.first, append=np.int32(len(self.candidates)))
         self.lead = self.candidates[self.first]
         if self.count.max() > MAX_CANDIDATES:
             raise ValueError(
@@ -130,9 +150,11 @@ def _at(rows: np.ndarray) -> Callable[[Callable[[Any], Any], Column], np.ndarray
 
 def _argsort(leading: np.ndarray, digits: Callable[[np.ndarray], Iterable[Digit]]) -> np.ndarray:
     """A stable order by `leading` and then by `digits`, which are computed for the tied rows alone."""
-    order = np.argsort(leading, kind="stable")
+    order = np.arange(len(leading), dtype=np.int32)
+    if (leading[1:] < leading[:-1]).any():
+        order = np.argsort(leading).astype(np.int32)  # faster than a stable sort; ties are settled below
     equal = np.diff(leading[order]) == 0
     tied = np.flatnonzero(np.r_[equal, False] | np.r_[False, equal])
     rows = order[tied]
-    order[tied] = rows[np.lexsort([*pack(digits(rows))[::-1], leading[rows]])]
+    order[tied] = rows[np.lexsort([rows, *pack(digits(rows))[::-1], leading[rows]])]
     return order
