@@ -23,6 +23,7 @@ class Loops(keras.Model):
     """
 
     spec: Spec
+    _initial_epoch: int | None
     listwise = False  # whether the loss needs each request in one row
 
     def __init__(self, **kwargs: Any) -> None:

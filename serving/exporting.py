@@ -97,13 +97,15 @@ def _made_up_request(graph: ServingGraph) -> dict[str, np.ndarray]:
     """A full request and one without a history, from random known values: nobody's real events."""
     rng, spec = np.random.default_rng(0), graph.spec
     events = min(max(history.length for history in spec.histories.values()), 64)
-    sizes: dict[Any, int] = {"B": 2, "T": events, "N": 16}
-    shapes = {name: [sizes.get(axis, axis) for axis in axes] for name, (_, axes) in graph.signature.inputs.items()}
+    sizes: dict[Any, Any] = {"B": 2, "T": events, "N": 16}
+    shapes: dict[str, Any] = {
+        name: [sizes.get(axis, axis) for axis in axes] for name, (_, axes) in graph.signature.inputs.items()
+    }
 
     def values(port: Port) -> np.ndarray:
         if port.wire.dtype == "float32":
             return rng.integers(2, size=shapes[port.name]).astype(np.float32)
-        known = getattr(spec.encodings[port.group][port.feature], "values", [])
+        known: Any = getattr(spec.encodings[port.group][port.feature], "values", [])
         return rng.choice(known if len(known) else port.wire.missing(1), shapes[port.name])
 
     now = 1_700_000_000_000

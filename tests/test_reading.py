@@ -46,6 +46,8 @@ def test_parquet_integers_with_gaps_stay_exact(tmp_path):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\n\n"),
         CLEAN + ",,,\n,,,\n",
+        CLEAN.replace("\n", "\r\n", 9),
+        CLEAN.replace("\n", "\n  \n", 3),
         CLEAN.upper(),
         "\ufeff" + CLEAN,
         "Events of November\n" + CLEAN,

@@ -30,8 +30,8 @@ def read_numbers(
     def reading(spelled: pd.Series) -> pd.Series:
         return pd.to_numeric(spelled, errors="coerce").astype(float).fillna(named)
 
-    def rows(values: pd.Series, if_empty: object) -> np.ndarray:
-        return np.append(values.to_numpy(), if_empty)[codes]  # type: ignore[arg-type]
+    def rows(values: pd.Series, if_empty: float) -> np.ndarray:
+        return np.append(values.to_numpy(), if_empty)[codes]
 
     numbers = reading(text)
     if text.str.contains(",", regex=False).any():

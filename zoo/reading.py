@@ -15,17 +15,18 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from zoo.text_files import read_text
+
 _INTEGER = r"^(0|-?[1-9]\d*)$"
 _DECIMAL = r"^-?((0|[1-9]\d{0,14})(\.\d+)?|\d(\.\d+)?[eE][+-]\d+)$"
 _WHOLE_WITH_COMMA = r"^(0|-?[1-9]\d{0,14}),0$"
 _OPENERS: dict[str, Any] = {".bz2": bz2.open, ".xz": lzma.open}  # DuckDB unpacks .gz and .zst itself
-_FAULTS = (duckdb.Error, pa.ArrowException, zipfile.BadZipFile, lzma.LZMAError, EOFError, OSError)
+_FAULTS = (duckdb.Error, pa.ArrowException, zipfile.BadZipFile, lzma.LZMAError, EOFError, OSError, UnicodeError)
 
 
 def read_log(path: str | os.PathLike[str], columns: Sequence[str] | None = None) -> pd.DataFrame:
@@ -99,46 +100,8 @@ def _read_file(file: Path, columns: Sequence[str] | None) -> list[tuple[Path, pa
             return _read_all(Path(scratch), columns)
     if suffix in (".parquet", ".pq"):
         return [(file, pq.ParquetFile(file).read())]
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        is_json = {".jsonl", ".ndjson", ".json"} & {each.lower() for each in file.suffixes[-2:]}
-        name = glob.escape(str(file.resolve()))
-        names, cells = _read_json(connection, name) if is_json else _read_delimited(connection, name, columns)
+    names, cells = read_text(file, columns)
     return [(file, pa.table(cells, schema=pa.schema(map(_text_field, names))))]
-
-
-def _read_json(connection: Any, file: str) -> tuple[list[str], list[pa.ChunkedArray]]:
-    # Every value as text, so that ids and dates follow the same rules as in CSV.
-    records = connection.read_json(file, maximum_depth=1, sample_size=-1, hive_partitioning=False)
-    columns = records.select("COLUMNS(*) ->> '$'").to_arrow_table().columns
-    return [name.strip() for name in records.columns], list(map(_trimmed, columns))
-
-
-def _read_delimited(connection: Any, file: str, names: Sequence[str] | None) -> tuple[list[str], list[pa.ChunkedArray]]:
-    # Left to guess quotes and comments, the sniffer takes an apostrophe or a # for one, and rows vanish.
-    options = {"quotechar": '"', "escapechar": '"', "comment": "", "all_varchar": True, "hive_partitioning": False}
-    columns = connection.read_csv(file, header=False, **options).to_arrow_table().columns
-    if len(columns) == 1:
-        # No separator fits every row. Let the likeliest one name the row that it does not fit.
-        likeliest = connection.read_csv(file, header=False, ignore_errors=True, **options)
-        sniffed = connection.execute("FROM sniff_csv(?, ignore_errors=true, quote='\"', comment='')", [file]).df()
-        layout = {"delimiter": sniffed["Delimiter"][0], "columns": dict.fromkeys(likeliest.columns, "VARCHAR")}
-        columns = (
-            connection.read_csv(file, header=False, auto_detect=False, **layout, **options).to_arrow_table().columns
-        )
-    columns = list(map(_trimmed, columns))
-    filled = sum(column.is_valid().to_numpy().astype(np.int32) for column in columns)
-    # A spreadsheet saves a title as a row with one cell filled, and an empty row as one with none.
-    header = -1 if names else int(np.argmax(filled > 1))
-    names = list(names or (column[header].as_py() or "" for column in columns))
-    if len(names) != len(columns):
-        raise ValueError(f"`columns` has {len(names)} names, but {file} has {len(columns)} columns. Name each one.")
-    rows = (filled > 0) & (np.arange(len(columns[0])) > header)
-    return names, [column.filter(rows) for column in columns]
-
-
-def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.equal(text, ""), None, text)
 
 
 def _text_field(name: str) -> pa.Field:

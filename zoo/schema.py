@@ -97,7 +97,7 @@ class Schema(Storable):
             settle(role, (given,) if isinstance(given, str | Storable) else tuple(given or ()))
         settle("feedback_delay", to_seconds("feedback_delay", self.feedback_delay))
         if not isinstance(self.negatives, Negatives | None):
-            settle("negatives", Negatives(self.negatives))  # type: ignore[arg-type]
+            settle("negatives", Negatives(self.negatives))
         if self.time_unit not in (None, *TIME_UNITS):
             raise ValueError(f"`time_unit` must be one of {TIME_UNITS}. Received: time_unit={self.time_unit!r}")
         require_zone(self.time_zone)

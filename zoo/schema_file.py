@@ -65,7 +65,9 @@ class SchemaFile:
         path = Path(path).expanduser()
         folder = path if path.is_dir() else path.parent
         log = folder / self.files["log"] if path.is_dir() and "log" in self.files else path
-        tables = {name: read_log(folder / self.files[name]) for name in ("users", "items") if name in self.files}
+        tables: dict[str, pd.DataFrame] = {
+            name: read_log(folder / self.files[name]) for name in ("users", "items") if name in self.files
+        }
         return {"log": read_log(log, self.files.get("columns")), **tables}
 
     def prepare(self, path: str | os.PathLike[str], **options: Any) -> Data:

@@ -26,7 +26,7 @@ def required_labels(schema: Schema, history: History) -> list[int]:
     return schema.binary if schema.logged_negatives < 1 else []
 
 
-def has_any(feedback: Sequence[Any], labels: Iterable[int]) -> Any:
+def has_any(feedback: Any, labels: Iterable[int]) -> Any:
     return functools.reduce(operator.or_, (feedback[place] > 0 for place in labels))
 
 

@@ -1,0 +1,68 @@
+"""Reads delimited text and JSON Lines with DuckDB, every cell as text."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import io
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Cells = tuple[list[str], list[pa.ChunkedArray]]
+
+# Left to guess quotes and comments, the sniffer takes an apostrophe or a # for one, and rows vanish.
+_CSV: dict[str, Any] = {"quotechar": '"', "escapechar": '"', "comment": "", "header": False, "hive_partitioning": False}
+
+
+def read_text(file: Path, names: Sequence[str] | None) -> Cells:
+    """The columns' names and their cells, trimmed, with null for an empty one. `names` stand in for a header."""
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        if {".jsonl", ".ndjson", ".json"} & {suffix.lower() for suffix in file.suffixes[-2:]}:
+            records = connection.read_json(_literal(file), maximum_depth=1, sample_size=-1, hive_partitioning=False)
+            columns = records.select("COLUMNS(*) ->> '$'").to_arrow_table().columns
+            return [name.strip() for name in records.columns], list(map(_trimmed, columns))
+        columns = list(map(_trimmed, _read_delimited(connection, file)))
+
+    filled = sum(column.is_valid().to_numpy().astype(np.int32) for column in columns)
+    # A spreadsheet saves a title as a row with one cell filled, and an empty row as one with none.
+    header = -1 if names else int(np.argmax(filled > 1))
+    names = list(names or (column[header].as_py() or "" for column in columns))
+    if len(names) != len(columns):
+        raise ValueError(f"`columns` has {len(names)} names, but {file} has {len(columns)} columns. Name each one.")
+    rows = (filled > 0) & (np.arange(len(columns[0])) > header)
+    return names, [column.filter(rows) for column in columns]
+
+
+def _read_delimited(connection: Any, file: Path) -> list[pa.ChunkedArray]:
+    with contextlib.suppress(duckdb.Error):
+        table = connection.read_csv(_literal(file), all_varchar=True, **_CSV).to_arrow_table()
+        if table.num_columns > 1:
+            return table.columns
+    # No separator fits every line. DuckDB's lenient modes would drop or pad rows, so it gets a copy without stray
+    # line ends and lines of spaces, and the likeliest separator. It then names any line that is really at fault.
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch, "log.csv")
+        with io.TextIOWrapper(pa.input_stream(file), "utf-8") as lines, copy.open("w", encoding="utf-8") as tidy:
+            tidy.writelines(line if line.strip() else "\n" for line in lines)
+        query = (
+            """SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv(?, ignore_errors=true, quote='"', comment='')"""
+        )
+        delimiter, titles, count = connection.execute(query, [_literal(copy)]).fetchone()
+        layout = {"delimiter": delimiter, "skiprows": titles, "columns": {f"c{i}": "VARCHAR" for i in range(count)}}
+        return connection.read_csv(_literal(copy), auto_detect=False, **layout, **_CSV).to_arrow_table().columns
+
+
+def _literal(file: Path) -> str:
+    return glob.escape(str(file.resolve()))
+
+
+def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.equal(text, ""), None, text)
