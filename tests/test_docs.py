@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import zoo
+
 ROOT = Path(__file__).parents[1]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
 
@@ -14,6 +16,12 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(block, names)
     assert "zoo" in names
+
+
+def test_the_example_of_a_schema_file_reads(tmp_path):
+    (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "data.md").read_text(), re.DOTALL)
+    (tmp_path / "schema.toml").write_text(text)
+    assert zoo.SchemaFile.read(tmp_path / "schema.toml").schema.feedback_delay == 600
 
 
 def test_links_lead_somewhere():

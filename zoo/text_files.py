@@ -54,7 +54,7 @@ def _read_delimited(connection: Any, file: Path) -> list[pa.ChunkedArray]:
         query = (
             """SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv(?, ignore_errors=true, quote='"', comment='')"""
         )
-        delimiter, titles, count = connection.execute(query, [_literal(copy)]).fetchone()
+        ((delimiter, titles, count),) = connection.execute(query, [_literal(copy)]).fetchall()
         layout = {"delimiter": delimiter, "skiprows": titles, "columns": {f"c{i}": "VARCHAR" for i in range(count)}}
         return connection.read_csv(_literal(copy), auto_detect=False, **layout, **_CSV).to_arrow_table().columns
 
