@@ -19,17 +19,24 @@ def score(
     history: pd.DataFrame | None,
     candidates: pd.DataFrame,
     time: Any = None,
+    items: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
-    """What `zoo.serving.Client.score` would answer for this model, with the same arguments."""
-    if not hasattr(model, "_scorer"):
-        model._scorer = _Scorer(ServingGraph(model))  # kept with the model, so that the graph is traced once
+    """What `zoo.serving.Client.score` would answer, with the same arguments, for `export(model, items=items)`."""
+    # Kept with the model, so that the graph is traced once.
+    if not hasattr(model, "_scorer") or not model._scorer.has_items(items):
+        model._scorer = _Scorer(model, items)
     return model._scorer(user, history, candidates, time)
 
 
 class _Scorer:
-    def __init__(self, graph: ServingGraph) -> None:
+    def __init__(self, model: Ranker, items: pd.DataFrame | None) -> None:
+        graph = ServingGraph(model, items)
+        self._items = None if items is None else items.copy()
         self._signature = graph.signature
         self._scores = tf.function(graph.scores, input_signature=[graph.input_signature], autograph=False)
+
+    def has_items(self, items: pd.DataFrame | None) -> bool:
+        return items is None if self._items is None else self._items.equals(items)
 
     def __call__(self, user: Any, history: Any, candidates: pd.DataFrame, time: Any) -> pd.DataFrame:
         return self._signature.decode(self._scores(self._signature.encode(user, history, candidates, time)), candidates)

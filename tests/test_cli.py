@@ -81,6 +81,7 @@ def test_train_saves_a_model_and_keeps_an_earlier_one(run, tmp_path):
     ("line", "message"),
     [
         (f"compare {LOG} --label clicks --out results", "Column 'clicks' is not in the log"),
+        ("compare log.csv --user user_id --item item_id --time timestamp --out results", "--label is missing"),
         (f"compare {LOG} --models bts --out results", "no model 'bts'"),
         (f"compare {LOG} --out log.csv", "Cannot write"),
         (f"train {LOG} --out results", "must name a .keras file"),

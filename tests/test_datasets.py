@@ -109,6 +109,6 @@ def test_taobao_needs_a_folder(tmp_path):
         zoo.datasets.taobao()
     with pytest.raises(ValueError, match=r"no UserBehavior.csv"):
         zoo.datasets.taobao(tmp_path)
-    log = LOG.assign(category=1, behaviour=LOG["click"].map({0: "pv", 1: "buy"}))
+    log = LOG.assign(category=1, behaviour=LOG["click"].map({0: "cart", 1: "buy"}))
     write(tmp_path / "UserBehavior.csv.zip", log[["user", "item", "category", "behaviour", "time"]], header=False)
     check(zoo.datasets.taobao(tmp_path), "buy")

@@ -61,6 +61,10 @@ class TestNumeric:
         encode = encoder(zoo.Numeric("x", bins=4), [1, 10, 100, 1e3, 1e9, np.nan])
         assert encode(-5, 1, 55, 1e3, 1e9, 1e20, None) == pytest.approx([0, 0, 0.375, 0.75, 1, 1, -1])
 
+    def test_keeps_its_detail_when_most_values_are_zero(self):
+        encode = encoder(zoo.Numeric("x"), [0] * 2400 + [*range(1, 100), 1e6])
+        assert np.diff(encode(0, 1, 20, 50, 99, 1e6)).min() > 0.05
+
     def test_may_be_constant(self):
         assert encoder(zoo.Numeric("x"), [3, 3, 3])(2, 3, 4, None) == [0, 0, 0, -1]
 
@@ -90,11 +94,15 @@ class TestTags:
         encode = encoder(zoo.Tags("x", keep=2, separator=" "), ["a", "a b c,d", "a b"])
         assert encode("c,d new b a", "new c,d", None) == [[2, 3], [4, 1], [1, 0]]
 
+    @pytest.mark.parametrize("cell", ['["phone 15 128gb", null]', "['phone 15 128gb']"])
+    def test_keep_their_spaces(self, cell):
+        assert encoder(zoo.Tags("x"), [["phone 15 128gb"]] * 3)(cell) == [[2]]
+
     def test_may_be_numbers(self):
         assert encoder(zoo.Tags("x"), ["7,8", "7", "7"])(7, [8.0, 7]) == [[2, 0], [2, 3]]
 
 
-@pytest.mark.parametrize("cell", [[4, 0], np.array([4.0, 0.0]), "[4.0, 0.0]", "4 0"])
+@pytest.mark.parametrize("cell", [[4, 0], np.array([4.0, 0.0]), "[4.0, 0.0]", "4 0", "4,0; 0,0"])
 def test_a_vector_is_centred_and_scaled_and_a_missing_one_is_the_mean(cell):
     assert encoder(zoo.Vector("x"), [[0.0, 0.0], [4.0, 0.0], None])(cell, None) == [[1, 0], [0, 0]]
 
@@ -162,6 +170,7 @@ def test_a_model_learns_from_each_kind():
     [
         (zoo.Numeric("x"), ["1", "cheap"], r"'x' has 'cheap' in row 1.*not a number"),
         (zoo.Numeric("x"), ["1,234", "5"], r"'x' has '1,234' in row 0.*thousands or decimals"),
+        (zoo.Numeric("x"), ["950", "1.250"], r"'x' has '1.250' in row 1.*thousands or decimals"),
         (zoo.Numeric("x"), [1, np.inf], r"'x' has inf in row 1"),
         (zoo.Numeric("x"), [None, None], r"'x' is empty in the training period"),
         (zoo.Vector("x"), [[1, 2], [1]], r"'x' has \[1\] in row 1.*not 2 finite numbers"),

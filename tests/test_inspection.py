@@ -37,7 +37,7 @@ def test_proposes_a_schema_that_prepares_and_flags_an_outcome(tmp_path):
         np.random.default_rng(0),
     )
     log = log.assign(
-        seconds=rng.exponential(1 + 50 * log["click"]),
+        seconds=[f"{value:.2f}".replace(".", ",") for value in rng.exponential(1 + 50 * log["click"])],
         price=log["item_id"] * 1.5,
         genres=log["category"] + np.where(log["item_id"] % 2, "|new", ""),
         session_id=rng.permutation(len(log)) // 2,

@@ -189,3 +189,21 @@ class TestDrawnNegatives:
             return [inputs["candidates"]["item"].tolist() for inputs, _, _ in data.train]
 
         assert items(log, 1) == items(log[::-1], 1) != items(log, 2)
+
+    def test_are_not_given_away_by_an_item_that_the_table_does_not_have_yet(self, log):
+        log["item"] = np.arange(3000) // 30
+        items = log.drop_duplicates("item")[["item", "time"]].assign(stock=1, time=lambda table: table["time"] - 1)
+        data = zoo.prepare(log.drop(columns="stock"), self.SCHEMA, items=items, history=1)
+        assert {each["candidate"]["stock"] for each in examples(data).values()} == {2}
+
+    def test_leave_real_events_to_wait_for_the_feedback_delay(self, log):
+        schema = dataclasses.replace(self.SCHEMA, feedback_delay=120)
+        histories = [each["histories"]["history"] for each in examples(zoo.prepare(log, schema, history=1)).values()]
+        assert {event[0] for history in histories for event in history} == {150_000}
+        with pytest.raises(ValueError, match="Raise `newer_than`"):
+            zoo.prepare(log, schema, history=zoo.History(5, newer_than=60))
+
+
+def test_a_behaviour_that_never_occurs_is_refused():
+    with pytest.raises(ValueError, match=r"'action' has none of \['purchase'\]"):
+        zoo.prepare(plain_log().assign(action="buy"), schema(zoo.Label("buy", "action", values=["purchase"])))

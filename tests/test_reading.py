@@ -24,6 +24,10 @@ def read(tmp_path, text, name="log.csv"):
         (["18446744073709551615", "1"], ["18446744073709551615", "1"]),
         (["1.1", "1.10"], ["1.1", "1.10"]),
         (["1e5", "2e5"], ["1e5", "2e5"]),
+        (["3", "3.0", ""], [3, 3, None]),
+        (["true", "FALSE"], [True, False]),
+        (["7", r"\N"], [7, None]),
+        (["950", "1.250"], ["950", "1.250"]),
         (["3.5", "4"], [3.5, 4.0]),
     ],
 )
@@ -48,6 +52,7 @@ def test_parquet_integers_with_gaps_stay_exact(tmp_path):
         CLEAN + ",,,\n,,,\n",
         CLEAN.replace("\n", "\r\n", 9),
         CLEAN.replace("\n", "\n  \n", 3),
+        "Exported,2024-01-01,,\n" + CLEAN,
         CLEAN.upper(),
         "\ufeff" + CLEAN,
         "Events of November\n" + CLEAN,
@@ -130,3 +135,11 @@ def test_files_agree_on_a_columns_type_and_must_agree_on_their_columns(tmp_path)
 def test_only_double_quotes_quote_and_nothing_is_a_comment(tmp_path):
     cells = ["'80s", "x", "rockin'", "#1", "C#", *["y"] * 30_000, "a,b", '12" vinyl']
     assert read(tmp_path, pd.DataFrame({"tag": cells, "n": 1}).to_csv(index=False))["tag"].tolist() == cells
+
+
+def test_no_row_vanishes_into_a_quote_or_as_a_title(tmp_path):
+    with pytest.raises(ValueError, match="a quote opens at 'red shoes"):
+        read(tmp_path, 'id\tname\n1\t"red shoes\n2\that\n3\ttv 55"\n4\tcap\n', "log.tsv")
+    (tmp_path / "log.csv").write_text("1,2\n" + "1,2,3\n" * 9)
+    with pytest.raises(ValueError, match="Line: 1"):
+        zoo.read_log(tmp_path / "log.csv", columns=["a", "b", "c"])

@@ -51,6 +51,8 @@ def test_a_table_with_times_gives_the_latest_row_from_before_the_event(seed):
             r"'item' of `items` lacks the log's ids, such as \[0, 1, 2\]",
         ),
         (ITEMS.rename(columns={"item": "id"}), "'item' is not in `items`"),
+        (ITEMS.assign(time=2 * START), "times of `items`, from 2077.*do not suit"),
+        (ITEMS.assign(item="A1"), "'item' has 'A1'.*none of the log's ids"),
         (ITEMS[["item"]], "has none of the schema's features"),
         ("items.csv", "`items` must be a DataFrame"),
     ],
@@ -58,3 +60,17 @@ def test_a_table_with_times_gives_the_latest_row_from_before_the_event(seed):
 def test_a_faulty_table_is_named(items, message):
     with pytest.raises(ValueError, match=message):
         zoo.prepare(plain_log(), SCHEMA, users=USERS, items=items)
+
+
+def test_ids_that_the_log_cannot_have_are_passed_over():
+    items = pd.concat([ITEMS, pd.DataFrame({"item": ["A1", "B2", None], "brand": [*"xyz"]})])
+    assert_same(
+        zoo.prepare(plain_log(), SCHEMA, users=USERS, items=items),
+        plain_log().merge(USERS, "left").merge(ITEMS, "left"),
+    )
+
+
+def test_a_table_in_another_unit_is_refused():
+    schema = zoo.Schema(**COLUMNS, item_features=["brand"], time_unit="ms")
+    with pytest.raises(ValueError, match=r"from 1970.*same unit"):
+        zoo.prepare(plain_log().eval("time = time * 1000"), schema, items=ITEMS.assign(time=START))

@@ -158,6 +158,7 @@ def test_the_exports_table_fills_in_what_a_request_leaves_out(model, client):
     ids = pd.DataFrame({"item": [1, 2, 500], "brand": "a", "match": 0.0, "source": "feed"})
     latest = ids.merge(ITEMS.drop_duplicates("item", keep="last")[["item", *ITEM_FEATURES]], "left")
     filled = client.score(**request, candidates=ids)
+    assert_same(filled, zoo.score(model, **request, candidates=ids, items=ITEMS))
     assert_same(filled, zoo.score(model, **request, candidates=latest))
 
     sent = client.score(**request, candidates=ids.assign(genres=["d", None, "b"]))

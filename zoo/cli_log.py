@@ -73,12 +73,12 @@ class LogOptions:
         return _given(**lists, **single)
 
     def _file(self, roles: dict[str, Any]) -> "zoo.SchemaFile":
-        if not self.schema and (
-            missing := [name for name in ("user", "item", "time", "label") if not getattr(self, name)]
-        ):
-            raise ValueError(
-                f"--{missing[0]} is missing. Name that column, or give --schema; `zoo inspect` proposes one."
-            )
+        if not self.schema:
+            if self.negatives:  # a log of positives needs no column to say so
+                roles = {"labels": [zoo.Label("seen", always=True)]} | roles
+            for role in ("user", "item", "time", "labels"):
+                if role not in roles:
+                    raise ValueError(f"--{role.rstrip('s')} is missing. Name that column, or give a --schema file.")
         from zoo.preparation import DEFAULT_HISTORY
 
         file = zoo.SchemaFile.read(self.schema) if self.schema else zoo.SchemaFile(zoo.Schema(**roles))

@@ -34,6 +34,10 @@ def read_numbers(
         return np.append(values.to_numpy(), if_empty)[codes]
 
     numbers = reading(text)
+    grouped, small = text.str.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}"), text.str.fullmatch(r"-?\d{1,3}")
+    if small.any() and (grouped | small | empty).all():  # a writer of decimals would not pad only some of them
+        problem = "in which the point may mark thousands or decimals"
+        refuse(column, rows(grouped & text.str.endswith("0"), False), problem, "Save numbers as 1234.5.")
     if text.str.contains(",", regex=False).any():
         point = reading(text.mask(text.str.fullmatch(_WITH_POINT), text.str.replace(",", "")))
         comma = reading(text.where(text.str.fullmatch(_WITH_COMMA)).str.replace(".", "").str.replace(",", "."))

@@ -39,6 +39,7 @@ class FeatureReader:
             key, *features = schema.features[group].values()
             keys, wire = self.read(group, key, rows.moment)
             side = SideTable(table, source, key, wire, schema.time, clock)
+            side.require_times_near(rows.time.min(), rows.time.max(), clock)
             self._tables[group] = side, keys
             self._offered |= {(group, feature.name) for feature in side.offers(features)}
             if not spec and not side.has_any(keys.values):
@@ -70,6 +71,9 @@ class FeatureReader:
             own = own.take(self._rows.item_row if group == "items" else self._rows.row)
         if side is None:
             return own, wire
+        if group == "items" and len(times) > len(self._log):
+            # An item drawn before its first row is described as it was then. A gap would give the draw away.
+            times = np.maximum(times, self._rows.moment[self._rows.item_row])
         joined = side.read(feature, wire).take(self._find(group, times))
         places = np.where(own.map(wire.is_missing)[:], len(own.values) + joined.places, own.places)
         return Column(np.concatenate([own.values, joined.values]), places.astype(np.int32)), wire

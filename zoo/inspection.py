@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from zoo.columns import find_column
+from zoo.decimals import read_numbers
 from zoo.features import Category, Feature, Numeric
 from zoo.impressions import Impressions, count_repeats, read_ids, read_impressions
 from zoo.metrics import auc
@@ -136,7 +137,7 @@ def _suspects(log: pd.DataFrame, rows: Impressions, schema: Schema, kinds: dict[
             continue
         cells = log[column].iloc[sample].reset_index(drop=True)
         if isinstance(feature, Numeric):
-            cells = (cells.rank(method="min", pct=True) * 64).round()
+            cells = (pd.Series(read_numbers(cells)).rank(method="min", pct=True) * 64).round()
         groups = pd.factorize(cells, use_na_sentinel=False)[0]
         for name, truth in labels.items():
             # Rates learned on one half and judged on the other, since a column of many values fits any label.

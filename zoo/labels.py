@@ -127,6 +127,11 @@ class Target(Storable):
                 f"Label {label.name!r} is 1 in every training row, so there is nothing to tell apart. Add the "
                 "impressions that got no feedback, or have some drawn with Schema(negatives=4)."
             )
+        if isinstance(label, Label) and label.values and not present.any():
+            raise ValueError(
+                f"Column {label.column!r} has none of {list(label.values)} in the training period. Check their "
+                f"spelling, or leave label {label.name!r} out."
+            )
         feedback = label.learn(Column.of(values), _WIRE, clock) if isinstance(label, Numeric) else _BINARY
         signed = bool(present.min() < 0 or not mean)
         return cls(isinstance(label, Numeric), feedback, mean, deviation, signed, bool(np.isnan(values).any()))

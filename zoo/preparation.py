@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 
 import numpy as np
@@ -17,6 +18,7 @@ from zoo.labels import Target
 from zoo.periods import PERIODS, Split, describe_empty
 from zoo.sampling import draw_negatives, thin_negatives
 from zoo.schema import HistoryArgument, Negatives, Schema, named_histories
+from zoo.selection import age_range
 from zoo.spec import Spec
 from zoo.timelines import Timelines
 from zoo.times import Clock
@@ -99,6 +101,11 @@ def prepare(
     if history is None:
         history = spec.histories if spec else DEFAULT_HISTORY
     histories = named_histories(history, schema)
+    for name, each in histories.items():
+        if operator.ge(*age_range(schema, each)):
+            raise ValueError(
+                f"History {name!r} would be empty until the feedback delay has passed. Raise `newer_than`."
+            )
     if spec and (schema, histories) != (spec.schema, spec.histories):
         raise ValueError(
             f"`spec` was made for {spec.schema} and history={spec.histories}. "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Collection
@@ -67,6 +68,9 @@ def guess_kind(cells: pd.Series) -> Feature | None:
         return None
     if pd.api.types.is_list_like(first := present.iloc[0]):
         return Vector(name) if np.asarray(first).dtype.kind == "f" else Tags(name)
+    if pd.api.types.is_string_dtype(present):
+        with contextlib.suppress(ValueError):  # unless it is numbers with decimal commas, or with NA
+            present = pd.Series(read_numbers(present)).dropna()
     distinct = present.nunique()
     if distinct < 2 or pd.api.types.is_datetime64_any_dtype(present):
         return None

@@ -23,7 +23,8 @@ import pyarrow.parquet as pq
 from zoo.text_files import read_text
 
 _INTEGER = r"^(0|-?[1-9]\d*)$"
-_DECIMAL = r"^-?((0|[1-9]\d{0,14})(\.\d+)?|\d(\.\d+)?[eE][+-]\d+)$"
+_DECIMAL = r"^-?((0|[1-9]\d{0,14})(\.\d+)?|\d(\.\d+)?(e[+-]|E-)\d+)$"  # E+ is a spreadsheet's rounded id
+_MAYBE_THOUSANDS = r"^(0|-?[1-9]\d{0,2}(\.\d{3})*)$"
 _WHOLE_WITH_COMMA = r"^(0|-?[1-9]\d{0,14}),0$"
 _OPENERS: dict[str, Any] = {".bz2": bz2.open, ".xz": lzma.open}  # DuckDB unpacks .gz and .zst itself
 _FAULTS = (duckdb.Error, pa.ArrowException, zipfile.BadZipFile, lzma.LZMAError, EOFError, OSError, UnicodeError)
@@ -98,7 +99,7 @@ def _read_file(file: Path, columns: Sequence[str] | None) -> list[tuple[Path, pa
                 with _OPENERS[suffix](file) as packed, Path(scratch, file.stem).open("wb") as plain:
                     shutil.copyfileobj(packed, plain)
             return _read_all(Path(scratch), columns)
-    if suffix in (".parquet", ".pq"):
+    if {".parquet", ".pq"} & {each.lower() for each in file.suffixes[-2:]}:  # as in log.parquet.gzip
         return [(file, pq.ParquetFile(file).read())]
     names, cells = read_text(file, columns)
     return [(file, pa.table(cells, schema=pa.schema(map(_text_field, names))))]
@@ -132,8 +133,10 @@ def _narrow(text: pa.ChunkedArray) -> pa.ChunkedArray:
     if all_match(_INTEGER):
         with contextlib.suppress(pa.ArrowInvalid):  # past 64 bits
             return text.cast(pa.int64())
-    elif all_match(_DECIMAL) or all_match(_WHOLE_WITH_COMMA):
+    elif all_match("(?i)^(true|false)$"):
+        return text.cast(pa.bool_())
+    elif (all_match(_DECIMAL) and not all_match(_MAYBE_THOUSANDS)) or all_match(_WHOLE_WITH_COMMA):
         numbers = pc.replace_substring(text, ",", ".").cast(pa.float64())
-        if pc.count_distinct(numbers) == pc.count_distinct(text):
+        if pc.count_distinct(numbers) == pc.count_distinct(pc.replace_substring_regex(text, r"\.0$", "")):
             return numbers
     return text

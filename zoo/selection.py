@@ -32,8 +32,8 @@ def has_any(feedback: Any, labels: Iterable[int]) -> Any:
 
 def age_range(schema: Schema, history: History) -> tuple[int, int]:
     """An event's age in milliseconds is above the first and at most the second."""
-    # An event is chosen by its feedback only once that has arrived.
-    delay = schema.feedback_delay if required_labels(schema, history) else 0
+    # An event is chosen by its feedback only once that has arrived. In a log of positives, it is feedback itself.
+    delay = schema.feedback_delay if schema.negatives or required_labels(schema, history) else 0
     oldest = _EVER if history.newer_than is None else milliseconds(history.newer_than)
     return max(milliseconds(history.older_than), milliseconds(delay)), oldest
 

@@ -12,6 +12,7 @@ import tensorflow as tf
 from zoo.columns import find_column, has_column, refuse
 from zoo.features import Column, Feature, Vocabulary, Wire
 from zoo.features.base import FIRST_ID
+from zoo.features.ids import is_id
 from zoo.times import Clock
 
 
@@ -33,6 +34,11 @@ class SideTable:
             raise ValueError(f"{source} must be a DataFrame with rows. Read a file with zoo.read_log.")
         if not has_column(table, key.column) and table.index.name:
             table = table.reset_index()
+        # Rows whose id is missing, or cannot be one of the log's, would otherwise all share one.
+        cells = find_column(table, key.column, source)
+        if not (usable := is_id(key.read(cells, wire)[:])).any():
+            refuse(cells, ~usable, f"so {source} has none of the log's ids", "Spell the ids as the log does.")
+        table = table[usable]
         self.source, self._table, self._cells = source, table, find_column(table, key.column, source)
         ids = key.read(self._cells, wire)
         self._ids = Vocabulary(wire, ids.values)
@@ -45,6 +51,15 @@ class SideTable:
     @property
     def resources(self) -> list[Any]:
         return self._ids.resources
+
+    def require_times_near(self, first: int, last: int, clock: Clock) -> None:
+        """Refuses times that cannot be on the log's clock. Each event would get the newest row, or none."""
+        if self.timed and (self._times[0] >= last or 0 < self._times[-1] < first / 100):
+            raise ValueError(
+                f"The times of {self.source}, from {clock.show(self._times[0])} to {clock.show(self._times[-1])}, do "
+                f"not suit a log from {clock.show(first)} to {clock.show(last)}. Write both in the same unit, or "
+                "drop the table's time column if its rows have always held."
+            )
 
     def has_any(self, ids: np.ndarray) -> bool:
         return bool(tf.reduce_any(self._ids.encode(tf.constant(ids)) >= FIRST_ID))

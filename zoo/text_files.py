@@ -28,11 +28,18 @@ def read_text(file: Path, names: Sequence[str] | None) -> Cells:
             records = connection.read_json(_literal(file), maximum_depth=1, sample_size=-1, hive_partitioning=False)
             columns = records.select("COLUMNS(*) ->> '$'").to_arrow_table().columns
             return [name.strip() for name in records.columns], list(map(_trimmed, columns))
-        columns = list(map(_trimmed, _read_delimited(connection, file)))
+        columns = list(map(_trimmed, _read_delimited(connection, file, titled=not names)))
+    for column in columns:
+        swallowed = pc.and_(pc.match_substring(column, "\t"), pc.match_substring(column, "\n"))
+        if pc.any(swallowed).as_py():
+            cell = column.filter(swallowed)[0].as_py()
+            raise ValueError(
+                f"In {file}, a quote opens at {cell[:40]!r} and takes in later rows. Quote that cell properly."
+            )
 
-    filled = sum(column.is_valid().to_numpy().astype(np.int32) for column in columns)
-    # A spreadsheet saves a title as a row with one cell filled, and an empty row as one with none.
-    header = -1 if names else int(np.argmax(filled > 1))
+    filled = np.sum([column.is_valid().to_numpy() for column in columns], axis=0)
+    # A spreadsheet saves a title as a row with few cells filled, and an empty row as one with none.
+    header = -1 if names else int(np.argmax(filled > max(1, filled.max(initial=0) / 2)))
     names = list(names or (column[header].as_py() or "" for column in columns))
     if len(names) != len(columns):
         raise ValueError(f"`columns` has {len(names)} names, but {file} has {len(columns)} columns. Name each one.")
@@ -40,9 +47,10 @@ def read_text(file: Path, names: Sequence[str] | None) -> Cells:
     return names, [column.filter(rows) for column in columns]
 
 
-def _read_delimited(connection: Any, file: Path) -> list[pa.ChunkedArray]:
+def _read_delimited(connection: Any, file: Path, titled: bool) -> list[pa.ChunkedArray]:
+    skip = {} if titled else {"skiprows": 0}  # without a header, a short first line is data
     with contextlib.suppress(duckdb.Error):
-        table = connection.read_csv(_literal(file), all_varchar=True, **_CSV).to_arrow_table()
+        table = connection.read_csv(_literal(file), all_varchar=True, **skip, **_CSV).to_arrow_table()
         if table.num_columns > 1:
             return table.columns
     # No separator fits every line. DuckDB's lenient modes would drop or pad rows, so it gets a copy without stray
@@ -56,7 +64,7 @@ def _read_delimited(connection: Any, file: Path) -> list[pa.ChunkedArray]:
         )
         ((delimiter, titles, count),) = connection.execute(query, [_literal(copy)]).fetchall()
         layout = {"delimiter": delimiter, "skiprows": titles, "columns": {f"c{i}": "VARCHAR" for i in range(count)}}
-        return connection.read_csv(_literal(copy), auto_detect=False, **layout, **_CSV).to_arrow_table().columns
+        return connection.read_csv(_literal(copy), auto_detect=False, **layout | skip, **_CSV).to_arrow_table().columns
 
 
 def _literal(file: Path) -> str:
@@ -65,4 +73,4 @@ def _literal(file: Path) -> str:
 
 def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.equal(text, ""), None, text)
+    return pc.if_else(pc.is_in(text, pa.array(["", r"\N"])), None, text)  # databases write NULL as \N

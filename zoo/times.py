@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 import time
 import warnings
 import zoneinfo
@@ -138,21 +139,34 @@ def _parse_dates(text: pd.Series, known: str | None) -> tuple[pd.Series, str]:
     """Datetimes, in the one spelling that fits the whole column. What does not fit becomes NaT."""
     zoned = text.str.contains(_ZONE_SUFFIX)
     refuse(text, zoned != zoned.iloc[0], "and only some times have a zone", "Give all of them a zone, or none.")
-    if known and (times := _to_datetime(text, known)).notna().all():
-        return times, known
-    spellings = {"ISO8601"}
-    if not text.iloc[0][:4].isdigit():
-        samples = text.iloc[:: max(1, len(text) // 8)].str.replace("PM", "AM")  # pandas guesses mornings only
-        with warnings.catch_warnings(action="ignore"):  # it warns where `dayfirst` cannot hold
-            guesses = {guess_datetime_format(sample, dayfirst=first) for sample in samples for first in (False, True)}
-        spellings = {guess for guess in guesses if guess} or spellings
+    text = text.str.replace(r"\s*UTC$", "Z", regex=True).str.replace(r"(:\d\d),(\d+)", r"\1.\2", regex=True)
+    for spelling in filter(None, (known, "ISO8601")):
+        fits_first = _to_datetime(text.iloc[:1], spelling).notna().all()  # a misfit is slow to find in every row
+        if fits_first and (times := _to_datetime(text, spelling)).notna().all():
+            return times, spelling
+    spellings = {"ISO8601"}.union(*map(_guess_spellings, text.iloc[:: max(1, len(text) // 8)]))
     readings = {spelling: _to_datetime(text, spelling) for spelling in sorted(spellings)}
     best = max(readings, key=lambda spelling: readings[spelling].count())
     for other in readings.values():
         if other.notna().all():
             remedy = "Convert the column with pd.to_datetime(..., dayfirst=True or False), or write ISO 8601."
-            refuse(text, other != readings[best], "in which day and month cannot be told apart", remedy)
+            refuse(
+                text, other != readings[best], "in which day and month (or a short year) cannot be told apart", remedy
+            )
     return readings[best], best
+
+
+def _guess_spellings(sample: str) -> set[str]:
+    """pandas guesses only for mornings and for years of four digits, so it is shown such a time."""
+    sample = re.sub(r"\d\d?((:\d\d)+ ?)[AP]M", r"10\1AM", sample)
+    sample, short_year = re.subn(r"^(\d\d?([./-])\w+\2)(\d\d)\b", r"\g<1>20\3", sample)
+    with warnings.catch_warnings(action="ignore"):  # it warns where `dayfirst` cannot hold
+        guesses = {guess_datetime_format(sample, dayfirst=first) for first in (False, not sample[:4].isdigit())}
+    spellings = {guess for guess in guesses if guess}
+    if not short_year:
+        return spellings
+    year_first = {re.sub(r"%[dm]([/-])%[dm]\1%Y", r"%Y\1%m\1%d", spelling) for spelling in spellings}
+    return {spelling.replace("%Y", "%y") for spelling in spellings | year_first}
 
 
 def _to_datetime(text: pd.Series, spelling: str) -> pd.Series:

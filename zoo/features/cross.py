@@ -50,13 +50,13 @@ class Cross(Storable):
         hashed = math.prod(map(_size, encodings)) > self.buckets
         combined, known = np.int64(0), np.True_
         for encoding, ids in zip(encodings, parts, strict=True):
-            if isinstance(encoding, Quantiles):  # its bin, or one more if it is missing
-                bins = tf.minimum(tf.cast(ids * encoding.bins + 1e-3, tf.int64), encoding.bins - 1)
-                ids = FIRST_ID + tf.where(ids < 0, np.int64(encoding.bins), bins)
+            if isinstance(encoding, Quantiles):  # the last edge that it has reached, or one more if it is missing
+                edge = tf.cast(ids * encoding.bins + 1e-3, tf.int64)
+                ids = FIRST_ID + tf.where(ids < 0, np.int64(encoding.bins + 1), edge)
             combined = (ids - FIRST_ID + combined * (_MULTIPLIER if hashed else _size(encoding))) % _PRIME
             known = (ids >= FIRST_ID) & known
         return tf.where(known, FIRST_ID + combined % self.buckets, np.int64(UNKNOWN))
 
 
 def _size(encoding: Encoding) -> int:
-    return encoding.bins + 1 if isinstance(encoding, Quantiles) else encoding.rows - FIRST_ID
+    return encoding.bins + 2 if isinstance(encoding, Quantiles) else encoding.rows - FIRST_ID

@@ -32,11 +32,19 @@ class Identifier(Feature):
         if types.is_float_dtype(values):
             _require_whole(cells, codes, values.to_numpy())
             values = values.astype(np.int64)
+        elif isinstance(values.dtype, pd.StringDtype):
+            rounded = np.append(values.str.fullmatch(r"\d[.,]\d+E\+\d\d").to_numpy(bool), False)
+            if rounded.any():
+                refuse(cells, rounded[codes], "an id that a spreadsheet has rounded", "Export the column as text.")
         spelled = _as_integers(values) if wire.dtype == "int64" else as_strings(values)
         if (codes < 0).any():
             spelled = np.append(spelled, wire.missing(1))  # where code -1 points
         places, merged = pd.factorize(pd.Series(spelled), sort=True)
         return Column(merged.to_numpy(spelled.dtype), places.astype(np.int32)[codes])
+
+
+def is_id(spelled: np.ndarray) -> np.ndarray:
+    return spelled != MISSING["string"] if spelled.dtype == object else spelled > _NOT_AN_INTEGER
 
 
 def as_strings(values: pd.Series) -> np.ndarray:

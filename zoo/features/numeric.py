@@ -46,7 +46,15 @@ class Numeric(Feature):
         values = values[~np.isnan(values)]
         if not len(values):
             raise ValueError(f"Column {self.column!r} is empty in the training period. Leave it out of the schema.")
-        return Quantiles(wire, np.unique(np.quantile(values, np.linspace(0, 1, self.bins + 1), method="nearest")))
+        edges = _quantiles(values, self.bins + 1)
+        # A common value, such as the 0 of most rows, takes many quantiles. Those go to the other values instead.
+        if len(others := values[~np.isin(values, edges)]) and (spare := self.bins + 1 - len(edges)):
+            edges = np.union1d(edges, _quantiles(others, spare))
+        return Quantiles(wire, edges)
+
+
+def _quantiles(values: np.ndarray, count: int) -> np.ndarray:
+    return np.unique(np.quantile(values, np.linspace(0, 1, count), method="nearest"))
 
 
 def read_quantities(cells: pd.Series) -> np.ndarray:

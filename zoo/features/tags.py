@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import json
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -66,8 +67,10 @@ class Tags(Category):
         if not isinstance(cell, str):
             return [cell]
         if cell.startswith("[") and cell.endswith("]"):  # a list that went through a text file
-            with contextlib.suppress(ValueError, SyntaxError, RecursionError):
-                return list(ast.literal_eval(re.sub(r"(?<=['\d])\s+(?=['\d])", ", ", cell)))  # NumPy omits commas
+            with contextlib.suppress(ValueError, RecursionError):
+                return json.loads(cell)
+            with contextlib.suppress(ValueError, SyntaxError, RecursionError):  # as Python prints it, or NumPy
+                return list(ast.literal_eval(re.sub(r"(?<=')\s+(?=')" if "'" in cell else r"(?<=\d)\s+", ", ", cell)))
             cell = cell[1:-1]
         return re.split(re.escape(self.separator) if self.separator else "[|,;]", cell, maxsplit=MAX_TAGS)
 

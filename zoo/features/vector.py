@@ -53,6 +53,8 @@ class Vector(Feature):
 
 def _parse(cell: Any) -> np.ndarray:
     """What is not numbers becomes NaN."""
+    if isinstance(cell, str) and re.search(r"\d[\s;|]+-?\d", cell):  # commas do not divide, so they are decimal
+        cell = re.sub(r"(?<=\d),(?=\d)", ".", cell)
     try:
         return np.array(re.findall(r"[^\s,;|\[\]()]+", cell) if isinstance(cell, str) else cell, np.float32, ndmin=1)
     except (TypeError, ValueError):
