@@ -1,5 +1,6 @@
 """A ranker's compiled steps."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,9 @@ from zoo.models.averaging import WeightAverage
 from zoo.models.loops import Loops
 from zoo.models.objective import Objective
 from zoo.models.rowwise_adagrad import RowwiseAdagrad
+
+# The steps below are traced for each batch shape on purpose, which TensorFlow would warn of.
+tf.get_logger().addFilter(lambda record: not re.search(r"(Trainer\.|_sum_slices).* retracing", record.getMessage()))
 
 
 class Trainer(Loops):

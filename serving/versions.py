@@ -12,6 +12,8 @@ from tensorflow_serving.apis import prediction_log_pb2
 from zoo.serving.messages import to_arrays
 
 WARM_UP = Path("assets.extra", "tf_serving_warmup_requests")
+# The session loader is deprecated for models in Python, but it is the one that behaves as the server does.
+tf.get_logger().addFilter(lambda record: "loader_impl) is deprecated" not in record.getMessage())
 
 
 def list_versions(base: Path) -> dict[int, Path]:
