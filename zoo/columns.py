@@ -24,6 +24,11 @@ def find_column(table: pd.DataFrame, name: str, source: str = "the log") -> pd.S
     raise ValueError(f"Column {name!r} is not in {source}, which has {headers[:50]}. {remedy}")
 
 
+def require_rows(log: pd.DataFrame) -> None:
+    if log.empty:
+        raise ValueError("The log has no rows. Check the file or the filter that it came from.")
+
+
 def has_column(table: pd.DataFrame, name: str) -> bool:
     return any(_folded(str(header)) == _folded(name) for header in table.columns)
 

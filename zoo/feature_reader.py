@@ -33,6 +33,7 @@ class FeatureReader:
         self._ids = {("profile", schema.user_id.name): ids["profile"], ("items", schema.item_id.name): ids["items"]}
         self._tables: dict[str, tuple[SideTable, Column]] = {}
         self._offered: set[tuple[str, str]] = set()
+        self._joins: dict[tuple[str, bool], np.ndarray] = {}
         for group, source, table in (("profile", "`users`", users), ("items", "`items`", items)):
             if table is None:
                 continue
@@ -52,7 +53,7 @@ class FeatureReader:
         return group in self._tables and self._tables[group][0].timed
 
     def read(self, group: str, feature: Feature, times: np.ndarray) -> tuple[Column, Wire]:
-        """The feature's value for each impression, as of `times`, and how it travels."""
+        """The feature's value for each impression, as of `times` (the rows' `time` or `moment`), and how it travels."""
         if isinstance(feature, Calendar):
             return Column.of(times), Wire("int64")
         side = self._tables[group][0] if (group, feature.name) in self._offered else None
@@ -71,13 +72,17 @@ class FeatureReader:
             own = own.take(self._rows.item_row if group == "items" else self._rows.row)
         if side is None:
             return own, wire
-        if group == "items" and len(times) > len(self._log):
-            # An item drawn before its first row is described as it was then. A gap would give the draw away.
-            times = np.maximum(times, self._rows.moment[self._rows.item_row])
         joined = side.read(feature, wire).take(self._find(group, times))
         places = np.where(own.map(wire.is_missing)[:], len(own.values) + joined.places, own.places)
         return Column(np.concatenate([own.values, joined.values]), places.astype(np.int32)), wire
 
     def _find(self, group: str, times: np.ndarray) -> np.ndarray:
-        side, ids = self._tables[group]
-        return side.find(tf.gather(ids.values, ids.places), tf.constant(times)).numpy()
+        """Each impression's row of a table. All its features share the join, as of the event or of the request."""
+        key = group, times is self._rows.moment
+        if key not in self._joins:
+            if group == "items" and len(times) > len(self._log):
+                # An item drawn before its first row is described as it was then. A gap would give the draw away.
+                times = np.maximum(times, self._rows.moment[self._rows.item_row])
+            side, ids = self._tables[group]
+            self._joins[key] = side.find(tf.gather(ids.values, ids.places), tf.constant(times)).numpy()
+        return self._joins[key]

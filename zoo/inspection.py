@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from zoo.columns import find_column
+from zoo.columns import find_column, require_rows
 from zoo.decimals import read_numbers
 from zoo.features import Category, Feature, Numeric
 from zoo.impressions import Impressions, count_repeats, read_ids, read_impressions
@@ -66,8 +66,7 @@ def inspect(log: pd.DataFrame, schema: Schema | None = None, *, split: Split = (
         schema: Left out, the user, item, time and labels are guessed from the columns' names.
         split: As for `prepare`.
     """
-    if log.empty:
-        raise ValueError("The log has no rows. Check the file or the filter that it came from.")
+    require_rows(log)
     schema = schema or guess_roles(log)
     clock = Clock.learn(find_column(log, schema.time), schema.time_unit, schema.time_zone)
     rows = read_impressions(log, read_ids(log, schema), schema, clock, split)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from zoo.arguments import require_count, require_share
 from zoo.batches import Batches
-from zoo.columns import find_column
+from zoo.columns import find_column, require_rows
 from zoo.feature_reader import FeatureReader
 from zoo.features import Column, Encoding
 from zoo.impressions import Impressions, count_repeats, read_ids, read_impressions
@@ -94,8 +94,7 @@ def prepare(
     """
     if not isinstance(log, pd.DataFrame):
         raise ValueError(f"`log` must be a pandas DataFrame, not {type(log).__name__}. Read a file with zoo.read_log.")
-    if log.empty:
-        raise ValueError("The log has no rows. Check the file or the filter that it came from.")
+    require_rows(log)
     require_count("batch_size", batch_size)
     require_share("keep_negatives", keep_negatives)
     if history is None:
