@@ -4,6 +4,7 @@ from zoo.layers.attention import Attention
 from zoo.layers.dice import Dice
 from zoo.layers.din_attention import DinAttention
 from zoo.layers.encoder import Encoder
+from zoo.layers.hstu_encoder import HstuEncoder
 from zoo.layers.local_time_position import LocalTimePosition
 from zoo.layers.masked_conv1d import MaskedConv1D
 from zoo.layers.projection import Projection
@@ -15,6 +16,7 @@ __all__ = [
     "Dice",
     "DinAttention",
     "Encoder",
+    "HstuEncoder",
     "LocalTimePosition",
     "MaskedConv1D",
     "Projection",

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from zoo.layers.arguments import Shape, Tensor, require_divisor, require_positive
-from zoo.layers.masking import MaskedLayer, masked_softmax, zero_padding
+from zoo.layers.masking import MaskedLayer, zero_padding
 from zoo.layers.projection import project
 
 
@@ -50,30 +50,42 @@ class Attention(MaskedLayer):
         count, length = queries.shape[1], sequence.shape[1]
         few = count is not None and length is not None and count * self.heads < self.width and count < length
         queries = self._split(queries) * (self.width // self.heads) ** -0.5
+        score, gather = (self._score_raw, self._gather_raw) if few else (self._score, self._gather)
 
-        if few:
-            scores = ops.einsum(
-                "bqhd,btd->bqht", ops.einsum("bqhe,dhe->bqhd", queries, self._split(self.key)), sequence
-            )
-        else:
-            scores = ops.einsum("bqhe,bthe->bhqt", queries, self._split(project(sequence, self.key)))
+        # The softmax is divided by its sum only after the values are gathered, which saves passes over all pairs.
+        # Padding has values of zero, so an empty sequence needs no care.
+        scores = ops.cast(score(queries, sequence), "float32") + ops.where(mask, 0.0, -1e30)[:, None, None]
+        top = ops.max(scores, axis=-1)
         if own is not None:
-            own_scores = ops.sum(queries * self._split(project(own, self.key)), axis=-1, keepdims=True)
-            scores = ops.concatenate([scores, own_scores if few else ops.swapaxes(own_scores, 1, 2)], axis=-1)
-            mask = ops.pad(mask, [[0, 0], [0, 1]], constant_values=True)
-        weights = masked_softmax(scores, mask[:, None, None, :])
+            own_scores = ops.cast(ops.sum(queries * self._split(project(own, self.key)), axis=-1), "float32")
+            top = ops.maximum(top, ops.swapaxes(own_scores, 1, 2))
+        weights = ops.exp(scores - ops.stop_gradient(top)[..., None])
+        context = ops.cast(gather(ops.cast(weights, sequence.dtype), sequence), "float32")
+        total = ops.swapaxes(ops.sum(weights, axis=-1), 1, 2)
         if own is not None:
-            weights, own_weights = weights[..., :-1], weights[..., -1:]
-
-        if few:
-            context = ops.einsum(
-                "bqhd,dhe->bqhe", ops.einsum("bqht,btd->bqhd", weights, sequence), self._split(self.value)
-            )
-        else:
-            context = ops.einsum("bhqt,bthe->bqhe", weights, self._split(project(sequence, self.value)))
-        if own is not None:
-            context += (own_weights if few else ops.swapaxes(own_weights, 1, 2)) * self._split(project(own, self.value))
+            own_weights = ops.exp(own_scores - ops.stop_gradient(ops.swapaxes(top, 1, 2)))
+            context += own_weights[..., None] * ops.cast(self._split(project(own, self.value)), "float32")
+            total += own_weights
+        context = ops.cast(context / total[..., None], sequence.dtype)
         return ops.reshape(context, (*ops.shape(context)[:2], self.width))
+
+    def _score(self, queries: Tensor, sequence: Tensor) -> Tensor:
+        """`[B, heads, Q, T]`."""
+        return ops.matmul(ops.swapaxes(queries, 1, 2), self._by_head(sequence, self.key))
+
+    def _gather(self, weights: Tensor, sequence: Tensor) -> Tensor:
+        """`[B, Q, heads, d / heads]`."""
+        return ops.transpose(ops.einsum("bhet,bhqt->bheq", self._by_head(sequence, self.value), weights), (0, 3, 1, 2))
+
+    def _score_raw(self, queries: Tensor, sequence: Tensor) -> Tensor:
+        return ops.einsum("bhqd,btd->bhqt", ops.einsum("bqhe,dhe->bhqd", queries, self._split(self.key)), sequence)
+
+    def _gather_raw(self, weights: Tensor, sequence: Tensor) -> Tensor:
+        return ops.einsum("bhqd,dhe->bqhe", ops.einsum("bhqt,btd->bhqd", weights, sequence), self._split(self.value))
+
+    def _by_head(self, sequence: Tensor, kernel: Tensor) -> Tensor:
+        """`[B, heads, d / heads, T]`. With events last, no product in the gradient transposes the pairs."""
+        return ops.transpose(self._split(project(sequence, kernel)), (0, 2, 3, 1))
 
     def _split(self, tensor: Tensor) -> Tensor:
         return ops.reshape(tensor, (*ops.shape(tensor)[:-1], self.heads, self.width // self.heads))

@@ -8,6 +8,7 @@ from keras import ops
 from zoo.layers.arguments import Shape, Tensor, require_positive, require_rate
 from zoo.layers.attention import Attention
 from zoo.layers.masking import MaskedLayer, zero_padding
+from zoo.layers.normalization import LayerNorm
 from zoo.layers.projection import Projection
 
 
@@ -88,10 +89,10 @@ class EncoderBlock(MaskedLayer):
         self.query = Projection(width, dtype=dtype)
         self.attention = Attention(self.heads, dtype=dtype)
         self.merge = Projection(width, dtype=dtype)
-        self.attention_norm = keras.layers.LayerNormalization(epsilon=1e-6, dtype=dtype)
+        self.attention_norm = LayerNorm(epsilon=1e-6, dtype=dtype)
         self.widen = Projection(self.expansion * width, "leaky_relu", dtype=dtype)
         self.narrow = Projection(width, dtype=dtype)
-        self.output_norm = keras.layers.LayerNormalization(epsilon=1e-6, dtype=dtype)
+        self.output_norm = LayerNorm(epsilon=1e-6, dtype=dtype)
         self.dropout = keras.layers.Dropout(self.rate, dtype=dtype)
         for layer in (self.query, self.merge, self.attention_norm, self.widen, self.output_norm):
             layer.build(tokens_shape)

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from zoo.layers import Attention, LocalTimePosition, MaskedConv1D, Projection, SubspaceMixing, SwiGLU
-from zoo.layers.arguments import Tensor, require_positive
+from zoo.layers.arguments import Tensor, require_choice, require_positive
 from zoo.layers.masking import MaskedLayer, masked_mean, zero_padding
 from zoo.models.fields import Fields
 from zoo.models.ranker import Ranker
@@ -31,6 +31,9 @@ class CCFormer(Ranker):
         expansion: The hidden width of the mixing, as a multiple of its input.
         beta: What is left of the time term after a gap of `time_scale`.
         time_scale: The unit of time, in seconds.
+        time_position: Mix neighbours by their gaps in time and position.
+        mixing: "subspace", "attention" for self-attention in its place, or "none".
+        compression: Halve the history in each block.
         **options: Those of `Ranker`.
     """
 
@@ -46,21 +49,29 @@ class CCFormer(Ranker):
         expansion: int = 2,
         beta: float = 0.9,
         time_scale: int = 3600,
+        time_position: bool = True,
+        mixing: str = "subspace",
+        compression: bool = True,
         **options: Any,
     ) -> None:
         super().__init__(spec, **options)
         require_positive(blocks=blocks, user_tokens=user_tokens, time_scale=time_scale)
+        mixers = {
+            "subspace": lambda: SubspaceMixing(group_size, channel_width, expansion),
+            "attention": lambda: SelfAttention(self.dim, heads),
+            "none": lambda: None,
+        }
+        require_choice(list(mixers), mixing=mixing)
+
+        def path() -> HistoryPath:
+            position = LocalTimePosition(group_size, beta) if time_position else None
+            return HistoryPath(position, mixers[mixing](), MaskedConv1D() if compression else None)
+
         self.user_tokens, self.time_scale = user_tokens, time_scale
         self.to_user_tokens = Projection(user_tokens * self.dim)
         self.user_norm, self.candidate_norm = _Norm(), _Norm()
         self.blocks = [
-            InteractionBlock(
-                self.dim,
-                heads,
-                self.dropout,
-                [HistoryPath(group_size, channel_width, expansion, beta) for _ in spec.histories],
-            )
-            for _ in range(blocks)
+            InteractionBlock(self.dim, heads, self.dropout, [path() for _ in spec.histories]) for _ in range(blocks)
         ]
 
     def interest(self, fields: Fields) -> list[Tensor]:
@@ -114,20 +125,43 @@ class InteractionBlock(MaskedLayer):
 
 
 class HistoryPath(MaskedLayer):
-    """`compress(S + mix(time_position(norm(S))))`, with the mask and ages that go with the result."""
+    """`compress(S + mix(time_position(norm(S))))`, with the mask and ages that go with the result.
 
-    def __init__(self, group_size: int, channel_width: int, expansion: int, beta: float) -> None:
+    Each of the three steps may be `None`.
+    """
+
+    def __init__(self, time_position: Any, mixing: Any, compression: Any) -> None:
         super().__init__()
-        self.time_position = LocalTimePosition(group_size, beta)
-        self.mixing = SubspaceMixing(group_size, channel_width, expansion)
-        self.compression = MaskedConv1D()
+        self.time_position, self.mixing, self.compression = time_position, mixing, compression
 
     def build(self) -> None:
         """The sublayers build on the first call."""
 
     def call(self, tokens: Tensor, normal: Tensor, age: Tensor, mask: Tensor, time_scale: int) -> tuple[Tensor, ...]:
-        times = ops.cast(age, "float32") / (1000 * time_scale)
-        tokens, _ = self.compression(tokens + self.mixing(self.time_position(normal, times, mask), mask), mask)
+        change = normal
+        if self.time_position:
+            change = self.time_position(change, ops.cast(age, "float32") / (1000 * time_scale), mask)
+        if self.mixing:
+            change = self.mixing(change, mask)
+        if self.time_position or self.mixing:
+            tokens += change
+        if not self.compression:
+            return tokens, mask, age
         # A token is valid if its centre event is. The layer's own mask would depend on the amount of padding.
         step = self.compression.strides
-        return tokens, mask[:, ::step], age[:, ::step]
+        return self.compression(tokens, mask)[0], mask[:, ::step], age[:, ::step]
+
+
+class SelfAttention(MaskedLayer):
+    """What `SubspaceMixing` replaces."""
+
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__()
+        self.query, self.merge = Projection(dim, use_bias=False), Projection(dim, use_bias=False)
+        self.attention = Attention(heads)
+
+    def build(self) -> None:
+        """The sublayers build on the first call."""
+
+    def call(self, sequence: Tensor, mask: Tensor) -> Tensor:
+        return self.merge(self.attention(self.query(sequence), sequence, mask))

@@ -9,6 +9,7 @@ from keras import ops
 from zoo.layers.arguments import Shape, Tensor
 from zoo.layers.projection import project
 
+POSITIONS = "age", "sines", "none"
 # In milliseconds: any age at all, then 2 seconds to 2 years by doubling.
 _AGE_STEPS = np.array([1, *(1000 * 2**power for power in range(1, 27))], np.float32)
 _RANK_STEPS = 2 ** np.arange(8, dtype=np.int32)
@@ -26,29 +27,41 @@ class EventTokens(keras.layers.Layer):
 
     Args:
         gaps: Whether feedback can be missing, which is -1, in training. It is then told from feedback of 0.
+        position: "age" is as above. The others leave age and rank out, and "sines" adds the Transformer's sines.
     """
 
-    def __init__(self, gaps: bool, **kwargs: Any) -> None:
+    def __init__(self, gaps: bool, position: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.gaps = gaps
+        self.gaps, self.position = gaps, position
 
     def build(self, items_shape: Shape, feedback_shape: Shape, event_shape: Shape | None = None) -> None:
-        shape = feedback_shape[-1] * (1 + self.gaps) + len(_AGE_STEPS), items_shape[-1]
+        shape = feedback_shape[-1] * (1 + self.gaps) + len(_AGE_STEPS) * (self.position == "age"), items_shape[-1]
         if event_shape:
             self.event_gate = self.add_weight(name="event_gate", shape=(shape[1], shape[1]), initializer="zeros")
         self.gate = self.add_weight(name="gate", shape=shape, initializer="zeros")
         self.shift = self.add_weight(
             name="shift", shape=shape, initializer=keras.initializers.RandomNormal(stddev=0.01)
         )
-        self.rank = self.add_weight(name="rank", shape=(len(_RANK_STEPS), items_shape[-1]), initializer="zeros")
+        if self.position == "age":
+            self.rank = self.add_weight(name="rank", shape=(len(_RANK_STEPS), shape[1]), initializer="zeros")
 
     def call(self, items: Tensor, feedback: Tensor, age: Tensor, event: Tensor | None = None) -> Tensor:
-        # Comparisons, not a logarithm, whose rounding differs between runtimes and would move ages across steps.
-        passed = ops.cast(ops.cast(age, "float32")[..., None] >= _AGE_STEPS, self.compute_dtype)
-        missing = [ops.relu(-feedback)] if self.gaps else []
-        code = ops.concatenate([ops.relu(feedback) * _FEEDBACK_SCALE, *missing, passed], axis=-1)
+        parts = [ops.relu(feedback) * _FEEDBACK_SCALE, *([ops.relu(-feedback)] if self.gaps else [])]
+        if self.position == "age":
+            # Comparisons, not a logarithm, whose rounding differs between runtimes and would move ages across steps.
+            parts.append(ops.cast(ops.cast(age, "float32")[..., None] >= _AGE_STEPS, self.compute_dtype))
+        code = ops.concatenate(parts, axis=-1)
         gate, shift = 1 + project(code, self.gate), project(code, self.shift)
         if event is not None:
             gate, shift = gate + project(event, self.event_gate), shift + event
-        within = ops.cast(ops.arange(ops.shape(age)[1])[:, None] < _RANK_STEPS, self.compute_dtype)
-        return items * gate + shift + ops.matmul(within, self.rank)
+        return items * gate + shift + self._embed_ranks(ops.arange(ops.shape(age)[1])[:, None], items.shape[-1])
+
+    def _embed_ranks(self, ranks: Tensor, width: int) -> Tensor:
+        if self.position == "age":
+            return ops.matmul(ops.cast(ranks < _RANK_STEPS, self.compute_dtype), self.rank)
+        if self.position == "none":
+            return 0
+        channels = np.arange(width, dtype=np.float32)
+        angles = ops.cast(ranks, "float32") / 10_000 ** (channels // 2 * 2 / width) + channels % 2 * (np.pi / 2)
+        # The Transformer scales its embeddings up by this factor instead.
+        return ops.cast(ops.sin(angles) * width**-0.5, self.compute_dtype)

@@ -12,26 +12,29 @@ from zoo.layers.projection import project
 
 
 class Head(keras.layers.Layer):
-    """An MLP that the labels share, with an output for each.
+    """An MLP with an output for each label.
 
     It sees the candidates, the interests, the features, and the product and dot product of the candidates with
     each interest that is as wide as they are. An interest or feature is `[B, C, k]`, or `[B, k]` if all
     candidates share it; its part of the first layer is then computed once a request.
+
+    With `experts` it is a multi-gate mixture of experts (Ma et al., KDD 2018): each expert is a first layer, and
+    each label has a softmax gate over them and the later layers to itself.
     """
 
-    def __init__(self, hidden: Sequence[int], dropout: float, labels: int, **kwargs: Any) -> None:
+    def __init__(self, hidden: Sequence[int], dropout: float, labels: int, experts: int | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.first_width = hidden[0]
-        self.hidden_layers = [Projection(width, "relu") for width in hidden[1:]]
+        self.experts, self.first_width = experts, hidden[0]
         self.dropout = keras.layers.Dropout(dropout)
-        self.logits = Projection(labels, dtype="float32")
+        self.towers = [Tower(hidden[1:], dropout, outputs) for outputs in ([1] * labels if experts else [labels])]
 
     def build(self, candidates_shape: Shape, interests_shape: list[Shape], features_shape: list[Shape]) -> None:
         dim = candidates_shape[-1]
         products = sum(shape[-1] == dim for shape in interests_shape)
         width = sum(shape[-1] for shape in (*interests_shape, *features_shape)) + dim + products * (dim + 1)
-        self.kernel = self.add_weight(name="kernel", shape=(width, self.first_width))
-        self.bias = self.add_weight(name="bias", shape=(self.first_width,), initializer="zeros")
+        units = self.experts * (self.first_width + len(self.towers)) if self.experts else self.first_width
+        self.kernel = self.add_weight(name="kernel", shape=(width, units))
+        self.bias = self.add_weight(name="bias", shape=(units,), initializer="zeros")
 
     def call(self, candidates: Tensor, interests: list[Tensor], features: list[Tensor]) -> Tensor:
         products = [
@@ -45,7 +48,30 @@ class Head(keras.layers.Layer):
 
         shared_kernel, own_kernel = ops.split(self.kernel, [shared.shape[-1]])
         hidden = project(own, own_kernel) + (ops.matmul(shared, shared_kernel) + self.bias)[:, None]
-        hidden = self.dropout(ops.relu(hidden))
+        inputs = self._mix_experts(hidden) if self.experts else [self.dropout(ops.relu(hidden))]
+        return ops.concatenate([tower(each) for tower, each in zip(self.towers, inputs, strict=True)], axis=-1)
+
+    def _mix_experts(self, hidden: Tensor) -> list[Tensor]:
+        """The first layer holds, for each expert, its units and then its score in each label's gate."""
+        hidden = ops.reshape(hidden, (*ops.shape(hidden)[:2], self.experts, self.first_width + len(self.towers)))
+        units, scores = ops.split(hidden, [self.first_width], axis=-1)
+        gates = ops.softmax(ops.swapaxes(scores, 2, 3))
+        return ops.unstack(ops.matmul(gates, self.dropout(ops.relu(units))), axis=2)
+
+
+class Tower(keras.layers.Layer):
+    """The head's later layers."""
+
+    def __init__(self, hidden: Sequence[int], dropout: float, outputs: int) -> None:
+        super().__init__()
+        self.hidden_layers = [Projection(width, "relu") for width in hidden]
+        self.dropout = keras.layers.Dropout(dropout)
+        self.logits = Projection(outputs, dtype="float32")
+
+    def build(self, hidden_shape: Shape) -> None:
+        """The sublayers build on the first call."""
+
+    def call(self, hidden: Tensor) -> Tensor:
         for layer in self.hidden_layers:
             hidden = self.dropout(layer(hidden))
         return self.logits(hidden)

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from zoo.batches import Batch, Batches
-from zoo.metrics import auc, measure_quantity
+from zoo.metrics import Outcomes, auc
 from zoo.spec import Spec
 
 Verbosity = int | str
@@ -54,7 +54,7 @@ class Loops(keras.Model):
         **unsupported: Any,
     ) -> keras.callbacks.History:
         """Trains on `data.train`. The arguments are those of `keras.Model.fit`."""
-        x = self._accept(x, unsupported)
+        x = self.training_batches(self._accept(x, unsupported))
         if validation_data is not None:
             self._accept(validation_data, {})
         steps = steps_per_epoch or len(x)
@@ -103,6 +103,7 @@ class Loops(keras.Model):
     ) -> Any:
         """A period's loss, any metrics given to `compile`, and each label's exact AUC or RMSE."""
         x = self._accept(x, unsupported)
+        x = x.undivided if self.listwise else x
         callbacks = self._callback_list(callbacks, verbose, steps or len(x))
         outcomes: dict[str, list[np.ndarray]] = {name: [] for name in self.spec.targets}
 
@@ -120,8 +121,9 @@ class Loops(keras.Model):
                 break
         logs = {name: float(value) for name, value in self.get_metrics_result().items()}
         for label, name in self._exact_names().items():
-            columns = np.hstack(outcomes[label])
-            logs[name] = measure_quantity(*columns)["rmse"] if self.spec.targets[label].numeric else auc(*columns)
+            truth, scores, weights = np.hstack(outcomes[label])
+            numeric = self.spec.targets[label].numeric
+            logs[name] = Outcomes(truth, weights).rmse(scores) if numeric else auc(truth, scores, weights)
         callbacks.on_test_end(logs)
         return logs if return_dict else list(logs.values())
 
@@ -136,6 +138,10 @@ class Loops(keras.Model):
         outputs = [logs["outputs"] for logs in steps]
         callbacks.on_predict_end()
         return {name: x.in_log_order([output[name] for output in outputs]) for name in self.spec.targets}
+
+    def training_batches(self, period: Batches) -> Batches:
+        """The batches that `fit` makes of a period."""
+        return period.labelled.undivided if self.listwise else period.labelled
 
     def measure_batch(self, batch: Batch) -> tuple[dict[str, Any], dict[str, Any]]:
         """Updates the metrics, and returns them with the scores."""
@@ -168,7 +174,7 @@ class Loops(keras.Model):
         for name, value in unsupported.items():
             if value is not None:
                 raise ValueError(f"A ranker takes no `{name}` here. zoo.prepare sets the labels, split and batch size.")
-        return data.undivided if self.listwise else data
+        return data
 
     def _aim(self, callbacks: keras.callbacks.CallbackList) -> None:
         """Tells the callbacks that watch a figure which way is better. Keras can tell only for its own metrics."""

@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from zoo.labels import Target
-from zoo.layers.arguments import Tensor
+from zoo.layers.arguments import Tensor, require_weight
 
 # A padded candidate is shown to a loss as a sure negative, which adds nothing to a listwise or pairwise loss.
 _SURE_NEGATIVE = -30.0
@@ -22,18 +22,28 @@ class Objective:
         loss: A Keras loss, its name or a function of `(labels, logits)`; or a dict of them by label.
         loss_weights: Optionally a weight for each label's loss, as a dict or a list.
         metrics: Optionally a list of Keras metrics; or a dict of such lists by label.
+        listwise_weight: How much of `_listwise_loss` to add for each yes-or-no label.
     """
 
-    def __init__(self, targets: dict[str, Target], loss: Any, loss_weights: Any, metrics: Any) -> None:
-        self._targets, labels = targets, list(targets)
+    def __init__(
+        self, targets: dict[str, Target], loss: Any, loss_weights: Any, metrics: Any, listwise_weight: float
+    ) -> None:
+        require_weight(listwise_weight=listwise_weight)
+        if listwise_weight and all(target.numeric for target in targets.values()):
+            raise ValueError("`listwise_weight` needs a yes-or-no label. Add one, or leave it out.")
+        self._targets, self._listwise_weight, labels = targets, listwise_weight, list(targets)
         if loss is not None and not isinstance(loss, Mapping) and len({each.numeric for each in targets.values()}) > 1:
             raise ValueError(f"One loss cannot suit both kinds of label. Pass a dict with keys from {labels}.")
         losses = _by_label("loss", loss, labels, None)
         self._losses = {name: _MaskedLoss(each or targets[name].loss, targets[name]) for name, each in losses.items()}
-        self.listwise = any(loss.listwise for loss in self._losses.values())
+        self.listwise = bool(listwise_weight) or any(loss.listwise for loss in self._losses.values())
         if isinstance(loss_weights, Sequence):
+            if len(loss_weights) != len(labels):
+                raise ValueError(f"`loss_weights` needs a weight for each of {labels}. Received: {loss_weights!r}")
             loss_weights = dict(zip(labels, loss_weights, strict=True))
         self._loss_weights = _by_label("loss_weights", loss_weights, labels, 1.0)
+        for weight in self._loss_weights.values():
+            require_weight(loss_weights=weight)
         self._metrics = {
             name: [_own_metric(metric, f"{name}_" if len(labels) > 1 else "") for metric in keras.tree.flatten(each)]
             for name, each in _by_label("metrics", metrics, labels, []).items()
@@ -45,9 +55,13 @@ class Objective:
 
     def total_loss(self, labels: dict[str, Tensor], logits: dict[str, Tensor], weights: Tensor) -> Tensor:
         """The loss, summed over the real candidates."""
-        return sum(
-            self._loss_weights[name] * loss(labels[name], logits[name], weights) for name, loss in self._losses.items()
-        )
+        total = 0
+        for name, loss in self._losses.items():
+            value = loss(labels[name], logits[name], weights)
+            if self._listwise_weight and not self._targets[name].numeric:
+                value += self._listwise_weight * _listwise_loss(labels[name], logits[name], weights)
+            total += self._loss_weights[name] * value
+        return total
 
     def update_metrics(self, labels: dict[str, Tensor], logits: dict[str, Tensor], weights: Tensor) -> None:
         for name, metrics in self._metrics.items():
@@ -92,6 +106,16 @@ class _MaskedLoss:
 
     def _apply(self, labels: Tensor, logits: Tensor) -> Tensor:
         return self._function(labels, ops.sigmoid(logits) if self._takes_probabilities else logits)
+
+
+def _listwise_loss(labels: Tensor, logits: Tensor, weights: Tensor) -> Tensor:
+    """`-log(p / sum of the request's p)`, summed over the positives (ListCE; Bai et al., arXiv:2211.01494).
+
+    The true probabilities minimise it. A softmax over the logits would pull against the log loss.
+    """
+    counted = ops.logical_and(weights > 0, ~ops.isnan(labels))
+    shares = ops.where(counted, ops.log_sigmoid(logits) + ops.log(ops.where(counted, weights, 1)), -1e4)
+    return ops.sum(ops.where(counted, labels, 0) * weights * (ops.logsumexp(shares, axis=1, keepdims=True) - shares))
 
 
 def _from_logits(function: Any) -> bool | None:

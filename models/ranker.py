@@ -10,15 +10,16 @@ import tensorflow as tf
 from keras import ops
 
 from zoo.features.base import PADDING
-from zoo.layers.arguments import Tensor, require_positive, require_rate
+from zoo.layers.arguments import Tensor, require_choice, require_positive, require_rate, require_weight
 from zoo.layers.masking import zero_padding
-from zoo.models import summaries
 from zoo.models.embedder import Embedder
-from zoo.models.event_tokens import EventTokens
+from zoo.models.event_tokens import POSITIONS, EventTokens
 from zoo.models.fields import EmbeddedHistory, Fields
 from zoo.models.head import Head
+from zoo.models.next_item import NextItem
+from zoo.models.summaries import count, pool
 from zoo.models.trainer import Trainer
-from zoo.selection import milliseconds
+from zoo.models.visibility import visible
 from zoo.spec import Spec
 
 
@@ -58,6 +59,12 @@ class Ranker(Trainer, metaclass=_ReadyToFit):
         id_dropout: The share of item ids that training treats as unknown. User ids are dropped more often,
             and features less.
         history: Use only this many of each history's latest events.
+        position: How an event's token tells its place: "age" (its age and rank, both learned), "sines" (fixed sines
+            of its rank) or "none".
+        summaries: Give the head the counts and sums.
+        experts: With several labels, give each its own mixture of this many experts, and its own tower (MMoE).
+            Left out, the labels share one head.
+        next_item_weight: The weight of a second training task, in which the history predicts the candidate's item.
         **kwargs: Those of `keras.Model`, such as `name` and `dtype`.
 
     Example:
@@ -72,26 +79,34 @@ class Ranker(Trainer, metaclass=_ReadyToFit):
         spec: Spec,
         *,
         dim: int = 32,
-        hidden: Sequence[int] = (128, 64),
+        hidden: Sequence[int] = (256, 64),
         dropout: float = 0.0,
-        id_dropout: float = 0.05,
+        id_dropout: float = 0.02,
         history: int | None = None,
+        position: str = "age",
+        summaries: bool = True,
+        experts: int | None = None,
+        next_item_weight: float = 0.2,
         **kwargs: Any,
     ) -> None:
         if not isinstance(spec, Spec):
             raise ValueError(f"A model is made from data.spec, not from {type(spec).__name__}.")
         if not isinstance(hidden, Sequence) or not hidden:
             raise ValueError(f"`hidden` must list at least one width, as in (128, 64). Received: hidden={hidden!r}")
-        require_positive(dim=dim, hidden=hidden, history=1 if history is None else history)
+        optional = {"history": history, "experts": experts}
+        require_positive(dim=dim, hidden=hidden, **{name: each for name, each in optional.items() if each is not None})
         require_rate(dropout=dropout, id_dropout=id_dropout)
+        require_weight(next_item_weight=next_item_weight)
+        require_choice(POSITIONS, position=position)
         super().__init__(autocast=False, **kwargs)
-        self.spec, self.dim, self.dropout = spec, dim, dropout
+        self.spec, self.dim, self.dropout, self.summaries = spec, dim, dropout, summaries
         # Not `self.history`, where Keras keeps what `fit` returned.
         self.history_limit = history
         self.embedder = Embedder(spec, dim, id_dropout, name="embedder")
         gaps = bool(spec.schema.feedback_delay) or any(target.gaps for target in spec.targets.values())
-        self.event_tokens = [EventTokens(gaps) for _ in spec.histories]
-        self.head = Head(hidden, dropout, len(spec.targets), name="head")
+        self.event_tokens = [EventTokens(gaps, position) for _ in spec.histories]
+        self.head = Head(hidden, dropout, len(spec.targets), experts, name="head")
+        self.next_item = NextItem(spec, dim, next_item_weight, name="next_item") if next_item_weight else None
 
     @property
     def tables(self) -> keras.layers.Layer:
@@ -111,35 +126,40 @@ class Ranker(Trainer, metaclass=_ReadyToFit):
         """
         raise NotImplementedError(f"{type(self).__name__} must define `interest`.")
 
-    def call(self, inputs: dict[str, Any]) -> dict[str, Tensor]:
-        """For each label, `[B, C]` logits, or quantities in the label's own unit."""
-        spec = self.spec
-        raw = {name: tf.nest.map_structure(self._latest, inputs["histories"][name]) for name in spec.histories}
-        vectors = self.embedder({**inputs, "histories": raw})
+    def call(self, inputs: dict[str, Any], labels: dict[str, Tensor] | None = None) -> dict[str, Tensor]:
+        """For each label, `[B, C]` logits, or quantities in the label's own unit.
 
+        Training passes `labels` for the next-item task. They do not reach the result.
+        """
+        histories = {
+            name: visible(inputs["histories"][name], self.spec, self.history_limit) for name in self.spec.histories
+        }
+        outputs, targets = self._read({**inputs, "histories": histories}, labels), self.spec.targets
+        return {name: target.output(outputs[..., place]) for place, (name, target) in enumerate(targets.items())}
+
+    def _read(self, inputs: dict[str, Any], labels: dict[str, Tensor] | None) -> Tensor:
+        """The head's `[B, C, labels]` outputs."""
+        vectors = self.embedder(inputs)
         histories, sums, counts = [], [], []
         for history, items, event, to_tokens in zip(
-            raw.values(), vectors.items, vectors.events, self.event_tokens, strict=True
+            inputs["histories"].values(), vectors.items, vectors.events, self.event_tokens, strict=True
         ):
-            mask = ops.arange(ops.shape(items)[1], dtype="int64") < history["length"][:, None]
-            if spec.schema.feedback_delay:
-                arrived = history["age"] > milliseconds(spec.schema.feedback_delay)
-                history["feedback"] = ops.where(arrived[..., None], history["feedback"], -1)
-                event = None if event is None else zero_padding(event, arrived)
-            tokens = zero_padding(to_tokens(items, history["feedback"], history["age"], event=event), mask)
-            histories.append(EmbeddedHistory(tokens, mask, history["age"]))
-            sums += summaries.pool(histories[-1])
-            counts += summaries.count(history, mask, inputs["candidates"], spec)
+            if event is not None and "arrived" in history:
+                event = zero_padding(event, history["arrived"])
+            tokens = to_tokens(items, history["feedback"], history["age"], event=event)
+            histories.append(EmbeddedHistory(zero_padding(tokens, history["mask"]), history["mask"], history["age"]))
+            sums += pool(histories[-1])
+            counts += count(history, inputs["candidates"], self.spec)
 
-        real = inputs["candidates"][spec.schema.item_id.name] != PADDING
+        real = inputs["candidates"][self.spec.schema.item_id.name] != PADDING
+        if self.next_item and labels is not None:
+            self.add_loss(self.next_item(sums, vectors.candidates, real, labels))
+        if not self.summaries:
+            sums, counts = [], []
         fields = Fields(ops.stack(vectors.profile, axis=1), histories, vectors.candidates, real)
         interests = keras.tree.flatten(self.interest(fields))
         user, *others = vectors.profile
-        outputs = self.head(vectors.candidates, [*interests, *sums, user], [*others, *counts, *vectors.pairs])
-        return {name: target.output(outputs[..., place]) for place, (name, target) in enumerate(spec.targets.items())}
-
-    def _latest(self, values: Tensor) -> Tensor:
-        return values[:, : self.history_limit] if self.history_limit and len(values.shape) > 1 else values
+        return self.head(vectors.candidates, [*interests, *sums, user], [*others, *counts, *vectors.pairs])
 
     def _finish(self, arguments: dict[str, Any]) -> None:
         # Defaults are recorded too, so that a saved model does not change when they do. A user's class may set

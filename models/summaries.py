@@ -12,6 +12,7 @@ from zoo.layers.masking import zero_padding
 from zoo.models.fields import EmbeddedHistory
 from zoo.spec import Spec
 
+SUMS = 3  # how many `pool` returns
 _MINUTE = 60_000
 _HOUR = 60 * _MINUTE
 # A scope holds the events younger than an age and nearer than a rank. The first three are also matched.
@@ -21,11 +22,15 @@ _SCOPES = np.array(
     np.float32,
 )
 _MATCHED_SCOPES = 3
+# In further scopes, an event counts for less with each rank, or with its age in milliseconds.
+_RANK_FADINGS = np.array([0.8, 0.93, 0.98], np.float32)
+_AGE_FADINGS = np.array([1e4, 3e5, 6e6, 2e8], np.float32)
+_IDLE_STEPS = np.arange(16, dtype=np.float32)
 _PRIOR_EVENTS = 2.0
 _RANK_DECAY = 0.7
 
 
-def count(history: dict[str, Any], mask: Tensor, candidates: dict[str, Tensor], spec: Spec) -> list[Tensor]:
+def count(history: dict[str, Any], candidates: dict[str, Tensor], spec: Spec) -> list[Tensor]:
     """How many events each scope holds, how many got each label, and each label's log-odds.
 
     Returns:
@@ -33,13 +38,16 @@ def count(history: dict[str, Any], mask: Tensor, candidates: dict[str, Tensor], 
         the candidate's item, one of its categories, or its rarest tag.
     """
     age, feedback = ops.cast(history["age"], "float32"), ops.cast(history["feedback"], "float32")
+    mask = history["mask"]
     rates = [target.usual_feedback for target in spec.targets.values()]
     # For each event: itself, then each label's share for it, then against it. Missing feedback is neither.
     against = ops.where(feedback < 0, 0, 1 - feedback)
     counted = zero_padding(ops.concatenate([ops.ones_like(age)[..., None], ops.relu(feedback), against], axis=-1), mask)
     within = ops.logical_and(age[..., None] < _SCOPES[:, 0], _ranks(age)[:, None] < _SCOPES[:, 1])
-    scoped = ops.cast(within, "float32")[..., None] * counted[:, :, None, :]
-    idle = ops.log1p(ops.where(mask[:, 0], age[:, 0], 0) / 1000) / 8
+    by_rank = ops.ones_like(age)[..., None] * _RANK_FADINGS ** _ranks(age)[:, None]
+    scopes = ops.concatenate([ops.cast(within, "float32"), by_rank, 1 / (1 + age[..., None] / _AGE_FADINGS)], axis=-1)
+    scoped = scopes[..., :_MATCHED_SCOPES, None] * counted[:, :, None, :]
+    idle = ops.clip(ops.log1p(ops.where(mask[:, :1], age[:, :1], 0) / 1000) - _IDLE_STEPS, 0, 1)
 
     matched = []
     for name, encoding in spec.encodings["items"].items():
@@ -52,8 +60,8 @@ def count(history: dict[str, Any], mask: Tensor, candidates: dict[str, Tensor], 
         else:
             same = ops.equal(ids[..., None], past)
         same = ops.logical_and(same, ids[..., None] >= FIRST_ID)  # two unknown ids are not the same id
-        matched.append(ops.einsum("bct,btsk->bcsk", ops.cast(same, "float32"), scoped[:, :, :_MATCHED_SCOPES]))
-    overall = ops.concatenate([_describe(ops.sum(scoped, axis=1), rates), idle[:, None]], axis=-1)
+        matched.append(ops.einsum("bct,btsk->bcsk", ops.cast(same, "float32"), scoped))
+    overall = ops.concatenate([_describe(ops.einsum("bts,btk->bsk", scopes, counted), rates), idle], axis=-1)
     return [overall, _describe(ops.concatenate(matched, axis=2), rates)]
 
 

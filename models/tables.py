@@ -23,12 +23,17 @@ class Tables(keras.layers.Layer):
         super().__init__(**kwargs)
         self.seeds = keras.random.SeedGenerator()
         self.embeddings = []
-        for number, size in enumerate(rows):
+        for size in rows:
             # A few values start far apart, so that the layers can tell them apart at once. Among many, most are
             # too rare for training to undo such noise.
-            initializer = keras.initializers.RandomNormal(stddev=min(max(size**-0.5, 0.02), 0.3))
-            self.embeddings.append(self.add_weight((size, dim), initializer, name=f"table_{number}", autocast=False))
+            self.add_table(size, dim, keras.initializers.RandomNormal(stddev=min(max(size**-0.5, 0.01), 0.3)))
         self.built = True
+
+    def add_table(self, rows: int, width: int, initializer: Any) -> int:
+        """Returns the new table's number."""
+        number = len(self.embeddings)
+        self.embeddings.append(self.add_weight((rows, width), initializer, name=f"table_{number}", autocast=False))
+        return number
 
     def call(self, ids: Tensor, table: int, dropout: float, training: bool = False) -> Tensor:
         """One table's rows. In training the share `dropout` of the ids become the unknown id, which trains it."""

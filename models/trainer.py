@@ -41,6 +41,7 @@ class Trainer(Loops):
         metrics: Any = None,
         weighted_metrics: Any = None,
         *,
+        listwise_weight: float = 0.0,
         table_optimizer: Any = None,
         jit_compile: bool | str = True,
         **kwargs: Any,
@@ -55,18 +56,21 @@ class Trainer(Loops):
             loss_weights: A weight for each label.
             metrics: Keras metrics, which get the real candidates' probabilities.
             weighted_metrics: The same as `metrics`.
+            listwise_weight: Adds this much of a listwise loss over each request's candidates to the loss of each
+                yes-or-no label. The scores stay calibrated.
             table_optimizer: For the embedding tables. It gets each row of the batch once, with its gradient summed
                 over the examples, so that a rare id learns as fast at any batch size.
             jit_compile: Compile the training step with XLA, once for each batch shape.
             **kwargs: As for `keras.Model.compile`. `steps_per_execution` has no effect.
         """
-        optimizer = keras.optimizers.Adam(2e-3) if optimizer is None else keras.optimizers.get(optimizer)
+        optimizer = keras.optimizers.Adam(4e-3) if optimizer is None else keras.optimizers.get(optimizer)
         if optimizer.use_ema:
             raise ValueError("A ranker averages its weights by itself. Leave use_ema=True out of the optimizer.")
         self.table_optimizer = RowwiseAdagrad() if table_optimizer is None else keras.optimizers.get(table_optimizer)
         if metrics and weighted_metrics:
             raise ValueError("Padding is left out of all metrics alike. Pass them all as `metrics`.")
         given = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics or weighted_metrics}
+        given["listwise_weight"] = listwise_weight
         self._objective = Objective(self.spec.targets, **given)
         super().compile(optimizer, jit_compile=bool(jit_compile) and not kwargs.get("run_eagerly"), **kwargs)
         self._compile_config.config.update(given, table_optimizer=self.table_optimizer)
@@ -128,7 +132,7 @@ class Trainer(Loops):
         """Updates the dense weights and the metrics. Returns each table's looked-up ids, and their gradients."""
         inputs, labels, weights = batch
         with tf.GradientTape() as tape:
-            total = self._total_loss(labels, self(inputs, training=True), weights)
+            total = self._total_loss(labels, self(inputs, labels=labels, training=True), weights)
             # Over all slots, not the real ones, so that an example counts the same in a part-filled batch.
             slots = ops.cast(ops.size(weights), total.dtype)
             loss = self.optimizer.scale_loss(total / slots + sum(self.losses))
@@ -138,7 +142,8 @@ class Trainer(Loops):
         if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
             scale = self.optimizer.scale_loss(1.0)
             slices = [tf.where(tf.math.is_finite(values), values / scale, 0.0) for values in slices]
-        self.optimizer.apply(gradients, dense)
+        # A look-up in a dense weight gives a slice for each use, which Adam would square before summing.
+        self.optimizer.apply([each if each is None else tf.convert_to_tensor(each) for each in gradients], dense)
         self._average.update()
         return [gradient.indices for gradient in sparse], slices
 

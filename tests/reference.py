@@ -99,3 +99,27 @@ def conv1d(layer, sequence):
     windows = [padded[centre : centre + len(kernel)] for centre in range(0, len(sequence), layer.strides)]
     outputs = [np.einsum("kd,kde->e", window, kernel) + array(layer.bias) for window in windows]
     return np.reshape(outputs, (-1, sequence.shape[1]))
+
+
+def hstu(layer, candidate, sequence, ages):
+    """The candidate is the newest token of one causal sequence."""
+    tokens, ages = np.vstack([candidate, sequence]), np.r_[0, ages]
+    distance, gap = np.arange(len(ages)) - np.arange(len(ages))[:, None], ages - ages[:, None]
+    bucket = np.minimum(np.log(np.maximum(gap, 1)) // 0.301, 128).astype(int)
+    for block in layer.blocks:
+        u, v, q, k = np.hsplit(silu(dense(block.widen, layer_norm(block.input_norm, tokens))), 4)
+        bias = array(block.position)[distance.clip(0, layer.length)] + array(block.time)[bucket]
+        heads = zip(*(np.hsplit(part, block.heads) for part in (q, k, v)), strict=True)
+        context = np.hstack([(distance >= 0) * silu(q @ k.T + bias) / layer.length @ v for q, k, v in heads])
+        tokens = tokens + dense(block.merge, layer_norm(block.context_norm, context) * u)
+    return tokens[0]
+
+
+def gru(layer, sequence):
+    kernel, recurrent, bias = map(array, layer.weights)
+    state, states = np.zeros(layer.units), np.zeros_like(sequence)
+    for step, token in enumerate(sequence):
+        new, old = np.split(token @ kernel + bias[0], 3), np.split(state @ recurrent + bias[1], 3)
+        keep, reset = sigmoid(new[0] + old[0]), sigmoid(new[1] + old[1])
+        states[step] = state = keep * state + (1 - keep) * np.tanh(new[2] + reset * old[2])
+    return states

@@ -31,6 +31,26 @@ class TestDIN(RankerContract):
     unusual_arguments = {"attention_hidden": (9, 4), "activation": "dice", "softmax": False}
 
 
+class TestHSTU(RankerContract):
+    model_class = zoo.models.HSTU
+    unusual_arguments = {"heads": 3, "blocks": 3}
+
+
+class TestGRU(RankerContract):
+    model_class = zoo.models.GRU
+    unusual_arguments = {"attention_hidden": (5,), "position": "none", "next_item_weight": 0}
+
+
+class TestPooling(RankerContract):
+    model_class = zoo.models.Pooling
+    unusual_arguments = {"position": "sines", "summaries": False, "experts": 3}
+
+
+class TestWideDeep(RankerContract):
+    model_class = zoo.models.WideDeep
+    unusual_arguments = {"buckets": 101, "recent": 9}
+
+
 class Latest(zoo.models.Ranker):
     """A model as a user would add one."""
 

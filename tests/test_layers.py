@@ -8,7 +8,16 @@ import reference
 import tensorflow as tf
 from helpers import randomise
 
-from zoo.layers import Attention, Dice, DinAttention, Encoder, LocalTimePosition, MaskedConv1D, SubspaceMixing
+from zoo.layers import (
+    Attention,
+    Dice,
+    DinAttention,
+    Encoder,
+    HstuEncoder,
+    LocalTimePosition,
+    MaskedConv1D,
+    SubspaceMixing,
+)
 
 LENGTHS = np.array([0, 1, 4, 7, 11])
 WIDTH = 12
@@ -86,6 +95,17 @@ class TestForAnyNumberOfCandidates:
             ],
         )
 
+    @pytest.mark.parametrize("blocks", [1, 3])
+    def test_hstu(self, count, blocks):
+        x, layer = inputs(count), HstuEncoder(length=6, heads=2, blocks=blocks)
+        actual = run(layer, x["candidates"], x["sequence"], x["timestamps"], x["mask"])
+        assert_rows(
+            actual,
+            lambda row, n: [
+                reference.hstu(layer, q, x["sequence"][row, :n], x["timestamps"][row, :n]) for q in x["candidates"][row]
+            ],
+        )
+
     @pytest.mark.parametrize(("activation", "softmax"), [("relu", True), ("dice", False)])
     def test_din_attention(self, count, activation, softmax):
         x, layer = inputs(count), DinAttention((6, 5), activation, softmax)
@@ -146,6 +166,7 @@ CASES = {
     "Encoder": (partial(Encoder, heads=3, blocks=2, expansion=1, dropout=0.1), ["sequence", "mask"]),
     "Encoder with candidates": (partial(Encoder, heads=2), ["sequence", "mask", "candidates"]),
     "DinAttention": (partial(DinAttention, (5, 3), "dice", softmax=False), ["candidates", "sequence", "mask"]),
+    "HstuEncoder": (partial(HstuEncoder, 5, heads=2, dropout=0.1), ["candidates", "sequence", "timestamps", "mask"]),
     "LocalTimePosition": (partial(LocalTimePosition, 3, beta=0.5), ["sequence", "timestamps", "mask"]),
     "SubspaceMixing": (partial(SubspaceMixing, 3, channel_width=2, expansion=3), ["sequence", "mask"]),
     "MaskedConv1D": (partial(MaskedConv1D, 5, strides=3), ["sequence", "mask"]),

@@ -1,5 +1,6 @@
 """Whole models against the plain formulas, one unpadded candidate at a time."""
 
+import keras
 import numpy as np
 import pytest
 import reference as ref
@@ -26,6 +27,32 @@ def bstdin(model, profile, histories, candidate):
     return din(model, profile, [(ref.encoder(encoder, tokens), age) for encoder, (tokens, age) in pairs], candidate)
 
 
+def gru(model, profile, histories, candidate):
+    pairs = zip(model.encoders, histories, strict=True)
+    return din(
+        model, profile, [(ref.gru(encoder, tokens[::-1])[::-1], age) for encoder, (tokens, age) in pairs], candidate
+    )
+
+
+def hstu(model, profile, histories, candidate):
+    pairs = zip(model.encoders, histories, strict=True)
+    return [ref.hstu(encoder, candidate, tokens, age // 1000) for encoder, (tokens, age) in pairs], []
+
+
+def pooling(model, profile, histories, candidate):
+    return [], [tokens.sum(axis=0) / max(len(tokens), 1) for tokens, _ in histories]
+
+
+def history_path(path, tokens, normal, age):
+    change = ref.local_time_position(path.time_position, normal, age / HOUR) if path.time_position else normal
+    if isinstance(mixing := path.mixing, zoo.layers.SubspaceMixing):
+        change = ref.subspace_mixing(mixing, change)
+    elif mixing:
+        change = ref.dense(mixing.merge, ref.attention(mixing.attention, ref.dense(mixing.query, change), change))
+    tokens = tokens if change is normal else tokens + change
+    return (ref.conv1d(path.compression, tokens), age[::2]) if path.compression else (tokens, age)
+
+
 def ccformer(model, profile, histories, candidate):
     user = ref.rms_norm(model.user_norm, ref.dense(model.to_user_tokens, profile.ravel()).reshape(-1, model.dim))
     target = ref.rms_norm(model.candidate_norm, candidate[None])
@@ -39,8 +66,7 @@ def ccformer(model, profile, histories, candidate):
             normal = ref.rms_norm(norm, tokens)
             user_reads.append(ref.attention(attention, ref.dense(block.user_query, user_input), normal))
             target_reads.append(ref.attention(attention, to_history, normal))
-            mixed = ref.subspace_mixing(path.mixing, ref.local_time_position(path.time_position, normal, age / HOUR))
-            shorter.append((ref.conv1d(path.compression, tokens + mixed), age[::2]))
+            shorter.append(history_path(path, tokens, normal, age))
         target_reads.append(ref.attention(block.user_attention, to_user, user_input))
         user = ref.rms_norm(block.user_norm, user + ref.dense(block.user_merge, np.hstack(user_reads)))
         target = ref.rms_norm(block.candidate_norm, target + ref.dense(block.candidate_merge, np.hstack(target_reads)))
@@ -48,10 +74,36 @@ def ccformer(model, profile, histories, candidate):
     return [target[0]], [user.mean(axis=0), *(tokens.sum(axis=0) / max(len(tokens), 1) for tokens, _ in histories)]
 
 
-def counts(feedback, rates):
-    positives, prior = feedback.sum(axis=0), 2 * np.array(rates)
-    odds = np.log((positives + prior) / (len(feedback) - positives + 2 - prior)) - np.log(prior / (2 - prior))
-    return np.r_[np.log1p(len(feedback)), np.log1p(positives), odds] / 2
+def counts(feedback, weights, rates):
+    events, positives, prior = weights.sum(), weights @ feedback, 2 * np.array(rates)
+    odds = np.log((positives + prior) / (events - positives + 2 - prior)) - np.log(prior / (2 - prior))
+    return np.r_[np.log1p(events), np.log1p(positives), odds] / 2
+
+
+def event_tokens(layer, items, feedback, age):
+    rank, width = np.arange(len(age))[:, None], items.shape[1]
+    code, place = 4 * feedback, 0
+    if layer.position == "age":
+        code = np.hstack([code, age[:, None] >= np.r_[1, 1000 * 2 ** np.arange(1, 27)]])
+        place = (rank < 2 ** np.arange(8)) @ array(layer.rank)
+    if layer.position == "sines":
+        angles = rank / 10_000 ** (np.arange(0, width, 2) / width)
+        place = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(-1, width) / np.sqrt(width)
+    return items * (1 + code @ array(layer.gate)) + code @ array(layer.shift) + place
+
+
+def head(layer, inputs):
+    first = inputs @ array(layer.kernel) + array(layer.bias)
+    hiddens = [np.maximum(first, 0)]
+    if layer.experts:
+        units, gates = np.hsplit(first.reshape(layer.experts, -1), [layer.first_width])
+        hiddens = [ref.softmax(gate) @ np.maximum(units, 0) for gate in gates.T]
+    outputs = []
+    for tower, hidden in zip(layer.towers, hiddens, strict=True):
+        for dense in tower.hidden_layers:
+            hidden = np.maximum(ref.dense(dense, hidden), 0)
+        outputs.append(ref.dense(tower.logits, hidden))
+    return np.hstack(outputs)
 
 
 def score(model, interest, example):
@@ -64,25 +116,26 @@ def score(model, interest, example):
     for layer, events in zip(model.event_tokens, example["histories"].values(), strict=True):
         events = np.array(events, np.int64).reshape(-1, 5)
         age, ids, feedback, rank = events[:, 0], events[:, 1:3], events[:, 3:], np.arange(len(events))
-        code = np.hstack([4 * feedback, age[:, None] >= np.r_[1, 1000 * 2 ** np.arange(1, 27)]])
-        tokens = (tables["item"][ids[:, 0]] + tables["brand"][ids[:, 1]]) * (1 + code @ array(layer.gate))
-        tokens += code @ array(layer.shift) + (rank[:, None] < 2 ** np.arange(8)) @ array(layer.rank)
+        tokens = event_tokens(layer, tables["item"][ids[:, 0]] + tables["brand"][ids[:, 1]], feedback, age)
         histories.append((tokens, age))
         sums += [w @ tokens / np.sqrt(w @ w + 1e-3) for w in (rank * 0.0 + 1, 1 / (1 + age / MINUTE), 0.7**rank)]
 
         scopes = [age > 0, age < HOUR, rank < 1, rank < 3, rank < 10, age < MINUTE, age < 10 * MINUTE, age < 24 * HOUR]
-        overall += [counts(feedback[scope], rates) for scope in scopes]
-        overall.append(np.log1p(age[:1].sum() / 1000) / 8)
+        scopes += [
+            *(each**rank for each in (0.8, 0.93, 0.98)),
+            *(1 / (1 + age / each) for each in (1e4, 3e5, 6e6, 2e8)),
+        ]
+        overall += [counts(feedback, scope, rates) for scope in scopes]
+        overall.append(np.clip(np.log1p(age[:1].sum() / 1000) - np.arange(16), 0, 1))
         for past, own in zip(ids.T, example["candidate"].values(), strict=True):
-            matched += [counts(feedback[scope & (past == own) & (own > 1)], rates) for scope in scopes[:3]]
+            matched += [counts(feedback, scope & (past == own) & (own > 1), rates) for scope in scopes[:3]]
 
+    if not model.summaries:
+        sums, overall, matched = [], [], []
     own, shared = interest(model, profile, histories, candidate)
     products = [candidate * part for part in (*own, *shared, *sums, profile[0])]
     inputs = [*shared, *sums, *profile, *overall, candidate, *own, *matched, *products, *map(np.sum, products)]
-    hidden = np.maximum(np.hstack(inputs) @ array(model.head.kernel) + array(model.head.bias), 0)
-    for layer in model.head.hidden_layers:
-        hidden = np.maximum(ref.dense(layer, hidden), 0)
-    return ref.sigmoid(ref.dense(model.head.logits, hidden) + np.log(rates / (1 - rates)))
+    return ref.sigmoid(head(model.head, np.hstack(inputs)) + np.log(rates / (1 - rates)))
 
 
 @pytest.mark.parametrize(
@@ -93,6 +146,13 @@ def score(model, interest, example):
         ("DIN", {}, din),
         ("BSTDIN", {"heads": 2, "blocks": 2}, bstdin),
         ("CCFormer", {"heads": 2, "blocks": 3, "group_size": 4, "channel_width": 2}, ccformer),
+        ("CCFormer", {"heads": 2, "mixing": "attention", "compression": False}, ccformer),
+        ("CCFormer", {"heads": 2, "mixing": "none"}, ccformer),
+        ("CCFormer", {"heads": 2, "mixing": "none", "time_position": False}, ccformer),
+        ("HSTU", {"heads": 2, "blocks": 3}, hstu),
+        ("GRU", {}, gru),
+        ("Pooling", {"position": "sines", "experts": 3}, pooling),
+        ("Pooling", {"position": "none", "summaries": False}, pooling),
     ],
 )
 def test_a_model_matches_its_plain_formula(name, arguments, interest):
@@ -105,3 +165,28 @@ def test_a_model_matches_its_plain_formula(name, arguments, interest):
         expected = [score(model, interest, found[row]) for row in period.rows]
         assert np.std(expected, axis=0).min() > 1e-3
         np.testing.assert_allclose(zoo.predict(model, period), expected, atol=1e-5)
+
+
+def test_the_wide_part_remembers_a_cross_that_embeddings_are_kept_from():
+    rng = np.random.default_rng(0)
+    log = random_log(0, rows=3000).assign(tab=rng.integers(9, size=3000), brand=rng.integers(9, size=3000))
+    log["click"] = rng.integers(2, size=(9, 9))[log["tab"], log["brand"]]
+    data = zoo.prepare(log, RICH_SCHEMA, history=2, split=RANDOM_SPLIT)
+    aucs = {}
+    for model_class in (zoo.models.WideDeep, zoo.models.Pooling):
+        model = small(model_class, data.spec)
+        model.head.set_weights([0 * each for each in model.head.get_weights()])
+        model.compile(keras.optimizers.SGD(0.0), jit_compile=False)
+        model.fit(data.train, epochs=3, verbose=0)
+        aucs[model_class] = model.evaluate(data.test, verbose=0, return_dict=True)["click_auc"]
+    assert aucs[zoo.models.WideDeep] > 0.95
+    assert aucs[zoo.models.Pooling] == 0.5
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"position": "rotary"}, {"mixing": None}, {"experts": 0}, {"next_item_weight": -1}]
+)
+def test_errors_name_the_argument_and_its_value(data, arguments):
+    ((name, value),) = arguments.items()
+    with pytest.raises(ValueError, match=f"{name}={value!r}"):
+        zoo.models.CCFormer(data.spec, **arguments)

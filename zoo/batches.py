@@ -39,32 +39,38 @@ class Batches:
     The properties have an entry for each example, in the log's order. A drawn negative follows the
     row that it was drawn for.
 
+    Args:
+        timelines: The whole log's.
+        members: True for the rows of `timelines` that are examples here. They are whole requests.
+        batch_size: The most candidates in a batch.
+        log_index: The log's index.
+        whole: Keep each request in one row, if `batch_size` allows.
+
     Attributes:
         spec: How the log was encoded.
     """
 
     def __init__(
-        self, timelines: Timelines, period: int, batch_size: int, log_index: pd.Index, whole: bool = False
+        self, timelines: Timelines, members: np.ndarray, batch_size: int, log_index: pd.Index, whole: bool = False
     ) -> None:
-        self.spec = timelines.spec
-        self._timelines, self._period, self._batch_size, self._log_index = timelines, period, batch_size, log_index
-        rows = timelines.rows
-        self._mean_weight = np.float32(rows.weight[(rows.period == period) & rows.scored].mean(dtype=np.float64) or 1)
+        self.spec, self.batch_size = timelines.spec, batch_size
+        self._timelines, self._members, self._log_index = timelines, members, log_index
+        self._mean_weight = np.float32(timelines.rows.weight[members].mean(dtype=np.float64) or 1)
 
-        requests = np.flatnonzero(rows.period[timelines.lead] == period)
+        requests = np.flatnonzero(members[timelines.lead])
         lengths = {name: window.length[requests] for name, window in timelines.windows.items()}
         self._longest = {name: max(int(length.max()), 1) for name, length in lengths.items()}
         counts = timelines.count[requests]
         shapes, shape_of = choose_shapes(np.maximum.reduce(list(lengths.values())), counts, batch_size, whole)
         self._buckets = []
         for number, (width, slots) in enumerate(shapes.tolist()):
-            members = requests[shape_of == number]
-            parts = -(-timelines.count[members] // slots)
+            alike = requests[shape_of == number]
+            parts = -(-timelines.count[alike] // slots)
             part = np.arange(parts.sum()) - np.repeat(np.cumsum(parts) - parts, parts)
             height = min(batch_size // slots, len(part))
             self._buckets.append(
                 _Bucket(
-                    (height, width, slots), *(each.astype(np.int32) for each in (members.repeat(parts), part * slots))
+                    (height, width, slots), *(each.astype(np.int32) for each in (alike.repeat(parts), part * slots))
                 )
             )
         self._plans = self._plan()
@@ -73,7 +79,7 @@ class Batches:
     def _places(self) -> np.ndarray:
         """The examples' places in the timelines' rows."""
         rows = self._timelines.rows
-        places = np.flatnonzero((rows.period == self._period) & rows.scored)
+        places = np.flatnonzero(self._members)
         return places[np.argsort(rows.row[places] * np.int64(2) + rows.drawn[places], kind="stable")]
 
     @property
@@ -96,6 +102,26 @@ class Batches:
         return self._timelines.rows.user[self._places]
 
     @property
+    def items(self) -> np.ndarray:
+        """A number for each item."""
+        return self._timelines.rows.item[self._places]
+
+    @property
+    def requests(self) -> np.ndarray:
+        """A number for each request."""
+        return self._timelines.request_of_rows()[self._places]
+
+    @property
+    def times(self) -> np.ndarray:
+        """The requests' times, in Unix milliseconds."""
+        return self._timelines.rows.moment[self._places]
+
+    @property
+    def history_lengths(self) -> np.ndarray:
+        """How many events the request's longest history holds."""
+        return np.maximum.reduce([window.length for window in self._timelines.windows.values()])[self.requests]
+
+    @property
     def weights(self) -> np.ndarray:
         return self._timelines.rows.weight[self._places]
 
@@ -107,7 +133,48 @@ class Batches:
     @functools.cached_property
     def undivided(self) -> Batches:
         """The same period with each request in one row, if `batch_size` allows, as a listwise loss needs."""
-        return Batches(self._timelines, self._period, self._batch_size, self._log_index, whole=True)
+        return Batches(self._timelines, self._members, self.batch_size, self._log_index, whole=True)
+
+    @property
+    def labelled(self) -> Batches:
+        """The requests that can teach something: those with a label of some weight."""
+        return self._labelled or self
+
+    @functools.cached_property
+    def _labelled(self) -> Batches | None:
+        rows = self._timelines.rows
+        blank = self._members & ((rows.weight == 0) | np.isnan(rows.labels).all(axis=1))
+        if not blank.any():
+            return None
+        if (blank == self._members).all():
+            raise ValueError("No row of this period has a label and a weight above 0, so there is nothing to learn.")
+        return self._only(self._timelines.request_of_rows()[self._members & ~blank])
+
+    def sample(self, examples: int) -> Batches:
+        """Random whole requests, with about this many examples in all; or the whole period, if it has no more."""
+        if examples >= len(self._places):
+            return self
+        requests = np.random.default_rng(0).permutation(np.unique(self.requests))
+        return self._only(requests[: -(-len(requests) * examples // len(self._places))])
+
+    def _only(self, requests: np.ndarray) -> Batches:
+        members = self._members & np.isin(self._timelines.request_of_rows(), requests)
+        return Batches(self._timelines, members, self.batch_size, self._log_index)
+
+    @property
+    def shapes(self) -> list[tuple[int, int, int]]:
+        """Each batch has one of these numbers of rows, events and candidates."""
+        return [bucket.shape for bucket in self._buckets]
+
+    def longest_request(self) -> tuple[dict[str, Any], int]:
+        """The inputs of a batch, and its row whose request has the period's longest history."""
+        request = self.requests[self.history_lengths.argmax()]
+        bucket, rows = next(plan for plan in self._plans if request in plan[0].request[plan[1]])
+        return self._gather(bucket, rows)[0], int((bucket.request[rows] == request).argmax())
+
+    def encoded(self, group: str, name: str) -> np.ndarray:
+        """A feature's encoded values. The group is "profile" or "candidates"."""
+        return self._timelines.columns[group][name][self._places]
 
     def __len__(self) -> int:
         return len(self._plans)
@@ -128,13 +195,13 @@ class Batches:
             yield from itertools.starmap(self._gather, self._plan(rng))
 
     def in_log_order(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
-        """Turns a `[B, C]` array for each batch into one value for each of `rows`."""
+        """Turns a `[B, C, ...]` array for each batch into one entry for each of `rows`."""
         slots = itertools.starmap(self._candidates, self._plans)
         pairs = [(places[mask], output[mask]) for (places, mask), output in zip(slots, outputs, strict=True)]
         places, values = map(np.concatenate, zip(*pairs, strict=True))
-        by_place = np.empty(len(self._timelines.rows.row), values.dtype)
-        by_place[places] = values
-        return by_place[self._places]
+        position = np.empty(len(self._members), np.int32)
+        position[places] = np.arange(len(places))
+        return values[position[self._places]]
 
     def _plan(self, rng: np.random.Generator | None = None) -> list[_Plan]:
         plans: list[_Plan] = []

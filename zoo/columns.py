@@ -10,7 +10,9 @@ import numpy.typing as npt
 import pandas as pd
 
 
-def find_column(table: pd.DataFrame, name: str, source: str = "the log") -> pd.Series:
+def find_column(
+    table: pd.DataFrame, name: str, source: str = "the log", remedy: str = "Add it, or correct the name in the schema."
+) -> pd.Series:
     """The column called `name`, or else the one that differs from it only in case or outer spaces."""
     headers = [str(header) for header in table.columns]
     places = [i for i, header in enumerate(headers) if header == name]
@@ -20,7 +22,7 @@ def find_column(table: pd.DataFrame, name: str, source: str = "the log") -> pd.S
     if places:
         raise ValueError(f"Column {name!r} appears {len(places)} times in {source}. Rename or drop the extra ones.")
     close = difflib.get_close_matches(name, headers, n=1)
-    remedy = f"Did you mean {close[0]!r}?" if close else "Add it, or correct the name in the schema."
+    remedy = f"Did you mean {close[0]!r}?" if close else remedy
     raise ValueError(f"Column {name!r} is not in {source}, which has {headers[:50]}. {remedy}")
 
 

@@ -8,11 +8,12 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from zoo.arguments import require_count, require_share
+from zoo.arguments import require_column, require_count, require_share
 from zoo.batches import Batches
-from zoo.columns import find_column, require_rows
+from zoo.columns import find_column, has_column, require_rows
 from zoo.feature_reader import FeatureReader
-from zoo.features import Column, Encoding
+from zoo.features import Column, Encoding, Vocabulary
+from zoo.features.base import FIRST_ID
 from zoo.impressions import Impressions, count_repeats, read_ids, read_impressions
 from zoo.labels import Target
 from zoo.periods import PERIODS, Split, describe_empty
@@ -23,7 +24,7 @@ from zoo.spec import Spec
 from zoo.timelines import Timelines
 from zoo.times import Clock
 
-DEFAULT_HISTORY = 100
+DEFAULT_HISTORY = 200
 
 
 class Data:
@@ -35,8 +36,11 @@ class Data:
         repeats: How many rows are exact repeats of an earlier one.
     """
 
-    def __init__(self, spec: Spec, periods: dict[str, Batches], why_empty: dict[str, str], repeats: int) -> None:
+    def __init__(
+        self, spec: Spec, periods: dict[str, Batches], why_empty: dict[str, str], repeats: int, log: pd.DataFrame
+    ) -> None:
         self.spec, self.repeats = spec, repeats
+        self._log = log.copy(deep=False)  # pandas copies a column only if the caller then changes it
         self._periods, self._why_empty = periods, why_empty
 
     @property
@@ -50,6 +54,16 @@ class Data:
     @property
     def test(self) -> Batches:
         return self._period("test")
+
+    def test_column(self, name: str) -> pd.Series:
+        """A column of the log, or a category from a user or item table, for each of the test period's examples."""
+        require_column(name)
+        if not has_column(self._log, name):
+            for group, source in (("profile", "profile"), ("items", "candidates")):
+                encoding = self.spec.encodings[group].get(name)
+                if isinstance(encoding, Vocabulary) and not encoding.shape:
+                    return pd.Series(encoding.values, name=name).reindex(self.test.encoded(source, name) - FIRST_ID)
+        return find_column(self._log, name, remedy="Merge it into the log, or correct its name.").iloc[self.test.rows]
 
     def _period(self, name: str) -> Batches:
         if name in self._why_empty:
@@ -137,14 +151,14 @@ def prepare(
     timelines = Timelines(spec, rows, columns)
     del ids, rows, columns
     periods = {
-        name: Batches(timelines, number, batch_size, log.index)
+        name: Batches(timelines, timelines.rows.scored & (timelines.rows.period == number), batch_size, log.index)
         for number, name in enumerate(PERIODS)
         if name not in why_empty
     }
     if repeats:
         message = f"{repeats:,} rows are exact repeats of others, and are kept. log.drop_duplicates() removes them."
         warnings.warn(message, stacklevel=2)
-    return Data(spec, periods, why_empty, repeats)
+    return Data(spec, periods, why_empty, repeats, log)
 
 
 def _encode_features(

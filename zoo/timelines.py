@@ -122,6 +122,12 @@ class Timelines:
                 f"and the limit is {MAX_CANDIDATES:,}. Check its user, its time and any request id."
             )
 
+    def request_of_rows(self) -> np.ndarray:
+        """For each of `rows`, its request, or -1 if it only serves as history."""
+        requests = np.full(len(self.rows.row), -1, np.int32)
+        requests[self.candidates] = np.repeat(np.arange(len(self.count), dtype=np.int32), self.count)
+        return requests
+
     def history(self, name: str, requests: np.ndarray, real: np.ndarray, width: int) -> dict[str, Any]:
         """One history of `requests`, as models take it. It is empty where `real` is false."""
         window, rows = self.windows[name], self.rows

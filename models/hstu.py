@@ -1,0 +1,31 @@
+"""The baseline that CCFormer is measured against."""
+
+from typing import Any
+
+from zoo.layers import HstuEncoder
+from zoo.layers.arguments import Tensor
+from zoo.models.fields import Fields
+from zoo.models.ranker import Ranker
+from zoo.spec import Spec
+
+
+class HSTU(Ranker):
+    """Causal pointwise attention with biases for position and time (Zhai et al., arXiv:2402.17152).
+
+    Args:
+        spec: `data.spec`.
+        heads: Attention heads.
+        blocks: Encoder blocks. With one, no event reads another, and the cost is linear in the history.
+        **options: Those of `Ranker`.
+    """
+
+    def __init__(self, spec: Spec, *, heads: int = 4, blocks: int = 2, **options: Any) -> None:
+        super().__init__(spec, **options)
+        lengths = [min(each.length, self.history_limit or each.length) for each in spec.histories.values()]
+        self.encoders = [HstuEncoder(length, heads, blocks, self.dropout) for length in lengths]
+
+    def interest(self, fields: Fields) -> list[Tensor]:
+        return [
+            encoder(fields.candidates, history.tokens, history.age // 1000, history.mask)
+            for encoder, history in zip(self.encoders, fields.histories, strict=True)
+        ]
