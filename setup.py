@@ -5,7 +5,7 @@ from setuptools import setup
 MAPPED = {f"zoo.{folder}": folder for folder in ("layers", "models", "serving")}
 
 setup(
-    packages=["zoo", "zoo.datasets", "zoo.features", *MAPPED],
+    packages=["zoo", "zoo.comparison", "zoo.datasets", "zoo.features", *MAPPED],
     package_dir={"zoo": "zoo", **MAPPED},
-    package_data={"zoo": ["py.typed", "*.jinja", "*.pyi"], "zoo.datasets": ["*.toml"]},
+    package_data={"zoo": ["py.typed", "*.pyi"], "zoo.comparison": ["*.jinja"], "zoo.datasets": ["*.toml"]},
 )

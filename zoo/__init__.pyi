@@ -3,6 +3,7 @@ from . import layers as layers
 from . import models as models
 from . import serving as serving
 from . import testing as testing
+from .comparison import Report as Report
 from .comparison import compare as compare
 from .features import Category as Category
 from .features import Cross as Cross
@@ -19,7 +20,6 @@ from .prediction import predict as predict
 from .preparation import Data as Data
 from .preparation import prepare as prepare
 from .reading import read_log as read_log
-from .report import Report as Report
 from .schema import History as History
 from .schema import Negatives as Negatives
 from .schema import Schema as Schema

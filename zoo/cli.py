@@ -1,6 +1,7 @@
 """The `zoo` command: a thin layer over the library, which each command imports only when it runs."""
 
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -53,17 +54,26 @@ def inspect(log: LogOptions) -> None:
 def compare(
     log: LogOptions,
     out: Annotated[Path, Option(help="The folder for the report, the metrics, the predictions and the models.")],
-    models: Annotated[str, Option(help="Names, separated by commas.")] = "bst,bstdin,ccformer,din",
-    seeds: Annotated[int, Option(min=1, help="How many times to train each model.")] = 1,
+    models: Annotated[str, Option(help="Names, separated by commas. There are also hstu and gru.")] = (
+        "bst,bstdin,ccformer,din,pooling,widedeep"
+    ),
+    seeds: Annotated[int, Option(min=1, help="How many times to train each model. A firm verdict needs several.")] = 1,
     epochs: Epochs = None,
+    slices: Annotated[
+        list[str] | None, Option("--slice", help="A column whose values to measure apart. Repeatable.")
+    ] = None,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Write each run's curves to OUT/tensorboard.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Train several models alike, and report which is best."""
     _claim(out / "metrics.csv", overwrite)
     chosen = dict(map(_model_class, models.split(",")))
-    report = zoo.compare(log.prepare(), chosen, seeds=seeds, epochs=epochs)
+    curves = out / "tensorboard" if tensorboard else None
+    report = zoo.compare(log.prepare(), chosen, seeds=seeds, epochs=epochs, slices=slices or (), tensorboard=curves)
     report.save(out)
     print(f"{report!r}\nWrote {out / 'report.html'} and, among others, {out / report.winner}.keras")
+    if report.failures:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -80,10 +90,15 @@ def train(
         raise ValueError(f"--out must name a .keras file, such as {out / 'ranker.keras'}, not {out}.")
     _claim(out, overwrite)
     name, model_class = _model_class(model)
-    report = zoo.compare(log.prepare(), {name: model_class}, epochs=epochs)
+    from zoo.training import train as train_model
+
+    data = log.prepare()
+    run = train_model(data, model_class, name, seed=0, epochs=epochs, verbose=True)
     with staged(out.parent) as scratch:
-        report.models[name].save(scratch / out.name)
-    print(f"{report!r}\nWrote {out}")
+        run.model.save(scratch / out.name)
+    figures = run.model.evaluate(data.test, verbose=0, return_dict=True)
+    print(f"Epoch {run.best_epoch} was best. Test {', '.join(f'{key} {value:.4f}' for key, value in figures.items())}")
+    print(f"Wrote {out}")
 
 
 @app.command()
@@ -130,7 +145,7 @@ def serve(
 def _model_class(written: str) -> tuple[str, Any]:
     classes = {name.lower(): getattr(zoo.models, name) for name in zoo.models.__all__}
     rankers = {name: each for name, each in classes.items() if issubclass(each, zoo.models.Ranker) and name != "ranker"}
-    name = written.strip().lower().replace("+", "")
+    name = re.sub(r"[+&_\s-]", "", written.lower())
     if name not in rankers:
         raise ValueError(f"There is no model {written!r}. Choose from {', '.join(rankers)}.")
     return name, rankers[name]

@@ -3,9 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+
+def file_names(names: Iterable[str]) -> dict[str, str]:
+    """For each of a user's names, a safe one for a file. They differ even where letter case does not count."""
+    files: dict[str, str] = {}
+    for name in names:
+        stem = re.sub(r"[^\w+-]+", "_", name)[:50] or "_"
+        choices = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        files[name] = next(each for each in choices if each.casefold() not in map(str.casefold, files.values()))
+    return files
 
 
 @contextlib.contextmanager

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import keras
+import pandas as pd
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from zoo.arguments import require_count
+from zoo.batches import Batches
 from zoo.models import Ranker
 from zoo.preparation import Data
 from zoo.spec import Spec
@@ -27,30 +29,76 @@ _MIN_GAIN = 1e-4
 
 @dataclass(frozen=True)
 class Run:
-    """A trained model, with the weights of its best epoch."""
+    """A trained model, with the weights of its best epoch.
+
+    Attributes:
+        model: The model.
+        best_epoch: Counted from 1.
+        seconds: The whole run's.
+        examples_per_second: In the training steps, without their compilation.
+        curves: What `fit` reported for each `epoch`.
+    """
 
     model: Ranker
     best_epoch: int
     seconds: float
+    examples_per_second: float
+    curves: pd.DataFrame
 
 
-def train(data: Data, make_model: ModelFactory, name: str, seed: int, epochs: int | None, verbose: bool) -> Run:
+def train(
+    data: Data,
+    make_model: ModelFactory,
+    name: str,
+    seed: int,
+    epochs: int | None,
+    verbose: bool,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+) -> Run:
     """Trains a fresh model until its validation loss stops falling. Equal seeds give all models equal batches."""
     epochs = MAX_EPOCHS if epochs is None else epochs
     require_count("epochs", epochs)
     start = time.perf_counter()
     keras.utils.set_random_seed(seed)
     model = make_model(data.spec)
+    if not isinstance(model, Ranker):
+        raise ValueError(f"{name} gave a {type(model).__name__}, not a zoo.models.Ranker.")
+    clock = _StepClock()
     stopping = keras.callbacks.EarlyStopping(min_delta=_MIN_GAIN, patience=_PATIENCE, restore_best_weights=True)
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(
         *columns, console=Console(stderr=True, quiet=not verbose), transient=True, refresh_per_second=2
     ) as bar:
-        callbacks = [stopping, _ShowProgress(bar, escape(f"{name}, seed {seed}"))]
+        callbacks = [clock, *callbacks, stopping, _ShowProgress(bar, escape(f"{name}, seed {seed}"))]
         history = model.fit(data.train, validation_data=data.valid, epochs=epochs, callbacks=callbacks, verbose=0)
     if not math.isfinite(history.history["val_loss"][stopping.best_epoch]):
         raise ValueError(f"The loss of {name} is not finite. Compile it with a lower learning rate.")
-    return Run(model, stopping.best_epoch + 1, time.perf_counter() - start)
+    curves = pd.DataFrame({key: pd.Series(values) for key, values in history.history.items()}).assign(
+        epoch=lambda table: table.index + 1
+    )
+    rate = clock.examples_per_second(model.training_batches(data.train))
+    return Run(model, stopping.best_epoch + 1, time.perf_counter() - start, rate, curves)
+
+
+class _StepClock(keras.callbacks.Callback):
+    """Times each step, with the gathering of its batch."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seconds: list[float] = []
+        self._last = 0.0
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._last = time.perf_counter()
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        before, self._last = self._last, time.perf_counter()
+        self._seconds.append(self._last - before)
+
+    def examples_per_second(self, batches: Batches) -> float:
+        """The slowest steps are left out, one for each batch shape: those are the ones that compiled."""
+        steady = sorted(self._seconds)[: -len(batches.shapes)]
+        return len(batches.rows) / len(batches) * len(steady) / sum(steady) if steady else math.nan
 
 
 class _ShowProgress(keras.callbacks.Callback):

@@ -1,0 +1,183 @@
+"""Trains several models alike, and measures them."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+from rich.text import Text
+
+from zoo.arguments import require_count
+from zoo.comparison.latency import scoring_milliseconds
+from zoo.comparison.ledger import PREDICTION_KEYS, Ledger
+from zoo.comparison.references import ITEM_RATE, REFERENCES, TREES, BoostedTrees, ItemRate, Scores
+from zoo.comparison.report import Report
+from zoo.files import file_names
+from zoo.models import BST, BSTDIN, DIN, CCFormer, Pooling, Ranker, WideDeep
+from zoo.preparation import Data
+from zoo.training import MAX_EPOCHS, ModelFactory, Run, train
+
+DEFAULT_MODELS = BST, BSTDIN, CCFormer, DIN, Pooling, WideDeep
+Callbacks = Sequence[keras.callbacks.Callback]
+
+
+def compare(
+    data: Data,
+    models: Iterable[ModelFactory] | Mapping[str, ModelFactory] = DEFAULT_MODELS,
+    *,
+    seeds: int = 1,
+    epochs: int | None = None,
+    slices: Iterable[str] = (),
+    baseline: str = TREES,
+    callbacks: Callbacks | Callable[[str, int], Callbacks] = (),
+    tensorboard: str | os.PathLike[str] | None = None,
+    verbose: bool = True,
+) -> Report:
+    """Trains each model from fresh weights, on the same batches and with the same stopping rule.
+
+    Training stops when the validation loss stops falling, and the best epoch's weights are kept. Each item's rate
+    and boosted trees are measured beside the models. A model that fails is listed in `Report.failures`, unless all
+    do, which raises the first error.
+
+    Args:
+        data: From `zoo.prepare`.
+        models: Model classes; or a dict from names to anything that makes a model of `data.spec`, such as
+            `functools.partial(BST, blocks=2)`.
+        seeds: How many times to train each model. The seeds are 0, 1, and so on. A firm verdict needs several.
+        epochs: The most epochs. Left out, it is `zoo.training.MAX_EPOCHS`.
+        slices: Columns of the log, to measure each of their values apart.
+        baseline: The model or reference that RelaImpr is relative to.
+        callbacks: For every `fit`; or a function that makes them of a model's name and a seed.
+        tensorboard: A folder for each run's curves.
+        verbose: Show progress.
+    """
+    if not isinstance(data, Data):
+        raise ValueError(f"`data` must be what zoo.prepare returned, not {type(data).__name__}.")
+    require_count("seeds", seeds)
+    require_count("epochs", MAX_EPOCHS if epochs is None else epochs)
+    factories = _by_name(models)
+    if baseline not in (*factories, *REFERENCES):
+        raise ValueError(f"`baseline` must be one of {[*factories, *REFERENCES]}. Received: baseline={baseline!r}")
+    for label in data.spec.targets:
+        if label in PREDICTION_KEYS:
+            raise ValueError(f"Label {label!r} has the name of a column of the predictions. Rename it.")
+    callbacks_of = _for_each_run(callbacks, tensorboard, file_names(factories))
+    ledger = Ledger(data, [slices] if isinstance(slices, str) else slices)
+
+    best: dict[str, Ranker] = {}
+    curves: list[pd.DataFrame] = []
+    errors: dict[str, Exception] = {}
+    for name, factory in factories.items():
+        try:
+            runs = [
+                train(data, factory, name, seed, epochs, verbose, callbacks_of(name, seed)) for seed in range(seeds)
+            ]
+            best[name] = _enter(ledger, name, runs)
+            curves += [run.curves.assign(model=name, seed=seed) for seed, run in enumerate(runs)]
+        except Exception as error:  # a user's model can raise anything
+            if len(factories) == 1:
+                raise
+            errors[name] = error
+            logging.getLogger("zoo").warning("%s failed, and is left out: %s", name, _describe(error))
+    if not best:
+        raise next(iter(errors.values()))
+    try:
+        _enter_references(ledger, data)
+    except Exception as error:  # which must not cost the models' results
+        errors[TREES] = error
+
+    return Report(
+        metrics=ledger.metrics(baseline),
+        predictions=ledger.predictions(),
+        models=best,
+        differences=ledger.differences(),
+        slices=ledger.slices(),
+        calibration=ledger.calibration(),
+        curves=pd.concat(curves).set_index(["model", "seed", "epoch"]).reset_index(),
+        baseline=baseline,
+        failures={name: _describe(error) for name, error in errors.items()},
+    )
+
+
+def _enter(ledger: Ledger, name: str, runs: list[Run]) -> Ranker:
+    """Enters all of a model's runs or, if one fails, none. Returns the one that did best on validation."""
+    scores = [{split: run.model.predict(each, verbose=0) for split, each in ledger.periods.items()} for run in runs]
+    if not all(np.isfinite(values).all() for values in keras.tree.flatten(scores)):
+        raise ValueError(f"Some scores of {name} are not finite. Check that it can take an empty history.")
+    milliseconds, losses = scoring_milliseconds(runs[0].model, ledger.periods["test"]), []
+    for seed, run in enumerate(runs):
+        cost = {
+            "epochs": run.best_epoch,
+            "seconds": run.seconds,
+            "parameters": run.model.count_params(),
+            "examples_per_second": run.examples_per_second,
+            "scoring_ms": milliseconds,
+        }
+        losses.append(ledger.add(name, seed, scores[seed], cost))
+    return runs[np.argmin(losses)].model
+
+
+def _enter_references(ledger: Ledger, data: Data) -> None:
+    def enter(name: str, predict: Callable[..., Scores], start: float) -> None:
+        cost = {"seconds": time.perf_counter() - start}
+        ledger.add(name, 0, {split: predict(period) for split, period in ledger.periods.items()}, cost)
+
+    start = time.perf_counter()
+    item_rate = ItemRate(data)
+    enter(ITEM_RATE, item_rate.predict, start)
+    start = time.perf_counter()
+    enter(TREES, BoostedTrees(data, item_rate).predict, start)
+
+
+def _for_each_run(
+    callbacks: Callbacks | Callable[[str, int], Callbacks],
+    tensorboard: str | os.PathLike[str] | None,
+    folders: dict[str, str],
+) -> Callable[[str, int], Callbacks]:
+    shared = [] if callable(callbacks) else keras.tree.flatten(callbacks or [])
+    for callback in shared:
+        if not isinstance(callback, keras.callbacks.Callback):
+            raise ValueError(f"`callbacks` must be Keras callbacks, or a function that makes them, not {callback!r}.")
+    # Keras's callbacks keep the best figure that they saw, which would hold a later model to an earlier one's.
+    fresh = [(callback, callback.best) for callback in shared if hasattr(callback, "best")]
+
+    def callbacks_of(name: str, seed: int) -> Callbacks:
+        for callback, best in fresh:
+            callback.best = best
+        own = keras.tree.flatten(callbacks(name, seed)) if callable(callbacks) else shared
+        if tensorboard is None:
+            return own
+        folder = Path(tensorboard).expanduser() / folders[name] / f"seed-{seed}"
+        return [*own, keras.callbacks.TensorBoard(str(folder), write_graph=False)]
+
+    return callbacks_of
+
+
+def _describe(error: Exception) -> str:
+    """Without the colours and the list of tensors that Keras adds."""
+    message = Text.from_ansi(str(error)).plain.partition("\n\nArguments received by")[0]
+    return f"{type(error).__name__}: {' '.join(message.split())[:1000]}"
+
+
+def _by_name(models: Iterable[ModelFactory] | Mapping[str, ModelFactory]) -> dict[str, ModelFactory]:
+    if isinstance(models, Mapping):
+        pairs = [(str(name), factory) for name, factory in models.items()]
+    else:
+        listed = models if isinstance(models, Iterable) else [models]
+        pairs = [(getattr(getattr(each, "func", each), "__name__", "model"), each) for each in listed]
+    if not pairs:
+        raise ValueError("`models` is empty. Pass at least one, such as [zoo.models.BST].")
+    for name, factory in pairs:
+        if name in REFERENCES:
+            raise ValueError(f"{name!r} is the name of a reference in every comparison. Give the model another.")
+        if isinstance(factory, Ranker) or not callable(factory):
+            raise ValueError(f"Each run needs fresh weights, so pass a class such as zoo.models.BST, not {factory!r}.")
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError(f"The models' names repeat: {[name for name, _ in pairs]}. Pass a dict that names each.")
+    return dict(pairs)
