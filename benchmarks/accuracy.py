@@ -1,38 +1,62 @@
-"""Runs `zoo compare` on the three real tasks, and checks each winner's scores over gRPC.
+"""Runs `zoo compare` and the peers on the three real tasks, and prints one table. What --out holds is not run again.
 
-python benchmarks/accuracy.py --out results
+python benchmarks/accuracy.py --out results --peer-python peers/bin/python
 """
 
 import argparse
+import json
 import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 from machine import PEERS, describe_machine
 from served_scores import check_winner
+from tasks import TASKS, write_task
 
 import zoo
 
-# The rows of movielens-next that were not clicked are sampled, and would tell a history of the future.
-TASKS = {"kuairand": [], "movielens-liked": [], "movielens-next": ["--history-of", "click"]}
 COLUMNS = "--user user_id --item item_id --time timestamp --label click --item-feature category --split-column split"
+RIVALS = "deepctr din", "deepctr bstdin", "rechub bst", "trees"
+
+
+def ours(log: Path, results: Path, models: str) -> pd.DataFrame:
+    if not (results / "metrics.csv").exists():
+        only = ["--history-of", TASKS[log.stem]] if TASKS[log.stem] else []
+        options = [*COLUMNS.split(), *only, "--models", models, "--seeds", "3", "--out", results]
+        subprocess.run([sys.executable, "-m", "zoo", "compare", log, *options], check=True)
+        print(check_winner(results, zoo.read_log(log)), flush=True)
+    test = pd.read_csv(results / "metrics.csv").query("split == 'test'")
+    return test.groupby("model", sort=False)[["auc", "log_loss", "calibration"]].mean()
+
+
+def peers(log: Path, results: Path, python: Path | None) -> pd.DataFrame:
+    figures = {}
+    for rival in RIVALS:
+        file = results / f"{rival.replace(' ', '-')}.json"
+        if python and not file.exists():
+            output = subprocess.run(
+                [python, PEERS / "quality.py", log, *rival.split()], check=True, stdout=subprocess.PIPE
+            )
+            file.write_bytes(output.stdout.splitlines()[-1])
+        if file.exists():
+            figures[f"peer: {rival}"] = json.loads(file.read_text())
+    return pd.DataFrame.from_dict(figures, orient="index", columns=["auc", "log_loss"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--peer-python", type=Path, help="the interpreter that has the peers")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--seeds", default="1")
+    parser.add_argument("--models", default="bst,bstdin,ccformer,pooling")
     args = parser.parse_args()
     print(describe_machine(), flush=True)
-    args.out.mkdir(parents=True, exist_ok=True)
+    tables = {}
     for task in args.tasks:
-        file, results = args.out / f"{task}.parquet", args.out / task
-        print(f"\n{task}", flush=True)
-        subprocess.run([sys.executable, PEERS / "tasks.py", task, file], check=True, stdout=subprocess.DEVNULL)
-        options = [*COLUMNS.split(), *TASKS[task], "--seeds", args.seeds, "--out", results]
-        subprocess.run([sys.executable, "-m", "zoo", "compare", file, *options], check=True)
-        print(check_winner(results, zoo.read_log(file)), flush=True)
+        log, results = write_task(task, args.out), args.out / task
+        tables[task] = pd.concat([ours(log, results, args.models), peers(log, results, args.peer_python)])
+    print(pd.concat(tables, axis=1).astype(float).round(4).to_string(na_rep=""))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ def check_winner(
     results: Path, log: pd.DataFrame, users: pd.DataFrame | None = None, items: pd.DataFrame | None = None
 ) -> str:
     """Sends 300 of the test period's rows raw, each with all its user's events. `items` travels in the export."""
-    winner = pd.read_csv(results / "metrics.csv").query("split == 'valid'").groupby("model")["loss"].mean().idxmin()
+    rankers = pd.read_csv(results / "metrics.csv").dropna(subset="parameters")  # the references have none
+    winner = rankers.query("split == 'valid'").groupby("model")["loss"].mean().idxmin()
     model = keras.models.load_model(results / f"{winner}.keras")
     schema = model.spec.schema
     user, labels = schema.user_id.column, list(schema.targets)
