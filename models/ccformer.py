@@ -13,7 +13,9 @@ from zoo.models.fields import Fields
 from zoo.models.ranker import Ranker
 from zoo.spec import Spec
 
-_Norm = functools.partial(keras.layers.RMSNormalization, epsilon=1e-6)
+# With so large an epsilon, a short vector stays short. A rare item's embedding is mostly noise, which the usual
+# epsilon would make as loud as a well-trained one.
+_Norm = functools.partial(keras.layers.RMSNormalization, epsilon=1.0)
 
 
 class CCFormer(Ranker):

@@ -13,7 +13,7 @@ from zoo.models.tables import Tables
 from zoo.spec import Spec
 
 # A user's id is the quickest way to overfit, and in production many users are new.
-_USER_DROPOUT_FACTOR = 10
+_USER_DROPOUT_FACTOR = 40
 # Features are seldom unknown, and their unknown row needs only a little training.
 _FEATURE_DROPOUT_FACTOR = 0.2
 

@@ -28,7 +28,10 @@ class Head(keras.layers.Layer):
         self.dropout = keras.layers.Dropout(dropout)
         self.towers = [Tower(hidden[1:], dropout, outputs) for outputs in ([1] * labels if experts else [labels])]
 
-    def build(self, candidates_shape: Shape, interests_shape: list[Shape], features_shape: list[Shape]) -> None:
+    def build(
+        self, candidates_shape: Shape, interests_shape: list[Shape], features_shape: Sequence[Shape] = ()
+    ) -> None:
+        """Keras passes no shapes for an empty list."""
         dim = candidates_shape[-1]
         products = sum(shape[-1] == dim for shape in interests_shape)
         width = sum(shape[-1] for shape in (*interests_shape, *features_shape)) + dim + products * (dim + 1)

@@ -17,7 +17,7 @@ from zoo.models.event_tokens import POSITIONS, EventTokens
 from zoo.models.fields import EmbeddedHistory, Fields
 from zoo.models.head import Head
 from zoo.models.next_item import NextItem
-from zoo.models.summaries import count, pool
+from zoo.models.summaries import count, count_alike, lean, pool
 from zoo.models.trainer import Trainer
 from zoo.models.visibility import visible
 from zoo.spec import Spec
@@ -140,7 +140,8 @@ class Ranker(Trainer, metaclass=_ReadyToFit):
     def _read(self, inputs: dict[str, Any], labels: dict[str, Tensor] | None) -> Tensor:
         """The head's `[B, C, labels]` outputs."""
         vectors = self.embedder(inputs)
-        histories, sums, counts = [], [], []
+        ids = inputs["candidates"][self.spec.schema.item_id.name]
+        histories, sums, leanings, counts = [], [], [], []
         for history, items, event, to_tokens in zip(
             inputs["histories"].values(), vectors.items, vectors.events, self.event_tokens, strict=True
         ):
@@ -149,17 +150,19 @@ class Ranker(Trainer, metaclass=_ReadyToFit):
             tokens = to_tokens(items, history["feedback"], history["age"], event=event)
             histories.append(EmbeddedHistory(zero_padding(tokens, history["mask"]), history["mask"], history["age"]))
             sums += pool(histories[-1])
-            counts += count(history, inputs["candidates"], self.spec)
+            if self.summaries:
+                leanings += lean(history, items, self.spec)
+                counts += count(history, inputs["candidates"], self.spec)
+                counts.append(count_alike(history, items, ids, vectors.candidates, self.spec))
 
-        real = inputs["candidates"][self.spec.schema.item_id.name] != PADDING
+        real = ids != PADDING
         if self.next_item and labels is not None:
             self.add_loss(self.next_item(sums, vectors.candidates, real, labels))
-        if not self.summaries:
-            sums, counts = [], []
         fields = Fields(ops.stack(vectors.profile, axis=1), histories, vectors.candidates, real)
         interests = keras.tree.flatten(self.interest(fields))
         user, *others = vectors.profile
-        return self.head(vectors.candidates, [*interests, *sums, user], [*others, *counts, *vectors.pairs])
+        summed = [*sums, *leanings] if self.summaries else []
+        return self.head(vectors.candidates, [*interests, *summed, user], [*others, *counts, *vectors.pairs])
 
     def _finish(self, arguments: dict[str, Any]) -> None:
         # Defaults are recorded too, so that a saved model does not change when they do. A user's class may set

@@ -63,7 +63,7 @@ class Trainer(Loops):
             jit_compile: Compile the training step with XLA, once for each batch shape.
             **kwargs: As for `keras.Model.compile`. `steps_per_execution` has no effect.
         """
-        optimizer = keras.optimizers.Adam(4e-3) if optimizer is None else keras.optimizers.get(optimizer)
+        optimizer = keras.optimizers.Adam(2e-3) if optimizer is None else keras.optimizers.get(optimizer)
         if optimizer.use_ema:
             raise ValueError("A ranker averages its weights by itself. Leave use_ema=True out of the optimizer.")
         self.table_optimizer = RowwiseAdagrad() if table_optimizer is None else keras.optimizers.get(table_optimizer)

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import reference as ref
-from helpers import RANDOM_SPLIT, RICH_SCHEMA, examples, random_log, randomise, small
+from helpers import RANDOM_SPLIT, RICH_SCHEMA, SCHEMA, examples, plain_log, random_log, randomise, small
 from reference import array
 
 import zoo
@@ -112,11 +112,12 @@ def score(model, interest, example):
     profile = np.array([tables[name][row] for name, row in example["profile"].items()])
     candidate = sum(tables[name][row] for name, row in example["candidate"].items())
 
-    histories, sums, overall, matched = [], [], [], []
+    histories, sums, leanings, overall, matched = [], [], [], [], []
     for layer, events in zip(model.event_tokens, example["histories"].values(), strict=True):
         events = np.array(events, np.int64).reshape(-1, 5)
         age, ids, feedback, rank = events[:, 0], events[:, 1:3], events[:, 3:], np.arange(len(events))
-        tokens = event_tokens(layer, tables["item"][ids[:, 0]] + tables["brand"][ids[:, 1]], feedback, age)
+        items = tables["item"][ids[:, 0]] + tables["brand"][ids[:, 1]]
+        tokens = event_tokens(layer, items, feedback, age)
         histories.append((tokens, age))
         sums += [w @ tokens / np.sqrt(w @ w + 1e-3) for w in (rank * 0.0 + 1, 1 / (1 + age / MINUTE), 0.7**rank)]
 
@@ -130,6 +131,14 @@ def score(model, interest, example):
         for past, own in zip(ids.T, example["candidate"].values(), strict=True):
             matched += [counts(feedback, scope & (past == own) & (own > 1), rates) for scope in scopes[:3]]
 
+        surprises = feedback - (feedback.sum(axis=0) + 2 * rates) / (len(events) + 2)
+        leanings += [2 * w @ items / np.sqrt(w @ w + 1) for w in surprises.T]
+        cosine = items @ candidate / np.sqrt(((items**2).sum(axis=1) + 1e-4) * (candidate @ candidate + 1e-4))
+        likeness = (1 + cosine) / 2 * ((ids[:, 0] > 1) | (example["candidate"]["item"] > 1))
+        for factor, power in ((2, 4), (5, 8), (15, 16)):
+            matched += [counts(feedback, factor * likeness**power * fading**rank, rates) for fading in (1.0, 0.9)]
+
+    sums += leanings
     if not model.summaries:
         sums, overall, matched = [], [], []
     own, shared = interest(model, profile, histories, candidate)
@@ -165,6 +174,14 @@ def test_a_model_matches_its_plain_formula(name, arguments, interest):
         expected = [score(model, interest, found[row]) for row in period.rows]
         assert np.std(expected, axis=0).min() > 1e-3
         np.testing.assert_allclose(zoo.predict(model, period), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["BST", "CCFormer", "WideDeep"])
+def test_a_model_needs_neither_features_nor_summaries(name):
+    data = zoo.prepare(plain_log(), SCHEMA, history=2)
+    scores = zoo.predict(small(getattr(zoo.models, name), data.spec, summaries=False), data.test)["click"]
+    assert scores.between(0, 1).all()
+    assert scores.nunique() > 1
 
 
 def test_the_wide_part_remembers_a_cross_that_embeddings_are_kept_from():

@@ -23,7 +23,8 @@ from zoo.spec import Spec
 ModelFactory = Callable[[Spec], Ranker]
 
 MAX_EPOCHS = 10
-_PATIENCE = 1
+# A short epoch without a gain is weak evidence, so training waits for this many steps, or epochs at most.
+_PATIENT_STEPS, _MOST_PATIENCE = 300, 3
 _MIN_GAIN = 1e-4
 
 
@@ -63,8 +64,9 @@ def train(
     model = make_model(data.spec)
     if not isinstance(model, Ranker):
         raise ValueError(f"{name} gave a {type(model).__name__}, not a zoo.models.Ranker.")
-    clock = _StepClock()
-    stopping = keras.callbacks.EarlyStopping(min_delta=_MIN_GAIN, patience=_PATIENCE, restore_best_weights=True)
+    clock, batches = _StepClock(), model.training_batches(data.train)
+    patience = min(-(-_PATIENT_STEPS // len(batches)), _MOST_PATIENCE)
+    stopping = keras.callbacks.EarlyStopping(min_delta=_MIN_GAIN, patience=patience, restore_best_weights=True)
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(
         *columns, console=Console(stderr=True, quiet=not verbose), transient=True, refresh_per_second=2
@@ -76,8 +78,7 @@ def train(
     curves = pd.DataFrame({key: pd.Series(values) for key, values in history.history.items()}).assign(
         epoch=lambda table: table.index + 1
     )
-    rate = clock.examples_per_second(model.training_batches(data.train))
-    return Run(model, stopping.best_epoch + 1, time.perf_counter() - start, rate, curves)
+    return Run(model, stopping.best_epoch + 1, time.perf_counter() - start, clock.examples_per_second(batches), curves)
 
 
 class _StepClock(keras.callbacks.Callback):
