@@ -28,10 +28,17 @@ def test_help_does_not_wait_for_tensorflow():
 
 def test_from_a_file_to_its_evaluation_scores_over_grpc(simulated, run, tmp_path):
     options = "--item-feature category --context-feature tab --history 6 --history-of click --epochs 1"
-    compared = run(f"compare {LOG} {options} --models BST,din --out results")
+    compared = run(f"compare {LOG} {options} --models BST,din --slice segment --tensorboard --out results")
     assert compared.returncode == 0, compared.stderr
     assert "bst, seed 0, epoch 1" in compared.stderr
-    assert set(pd.read_csv(tmp_path / "results" / "metrics.csv")["model"]) == {"bst", "din"}
+    assert set(pd.read_csv(tmp_path / "results" / "metrics.csv")["model"]) == {
+        "bst",
+        "din",
+        "Item rate",
+        "Boosted trees",
+    }
+    assert "segment" in set(pd.read_csv(tmp_path / "results" / "slices.csv")["slice"])
+    assert list(tmp_path.glob("results/tensorboard/din/seed-0/train/events.*"))
     assert run("export results/din.keras served/ranker").stdout == "served/ranker/1\n"
 
     evaluated = pd.read_parquet(tmp_path / "results" / "predictions.parquet").query("model == 'din'").iloc[-1]
