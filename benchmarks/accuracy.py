@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 from machine import PEERS, describe_machine
 from served_scores import check_winner
+from studies import auc_gap, mean_figures
 from tasks import TASKS, write_task
 
 import zoo
@@ -26,8 +27,11 @@ def ours(log: Path, results: Path, models: str) -> pd.DataFrame:
         options = [*COLUMNS.split(), *only, "--models", models, "--seeds", "3", "--out", results]
         subprocess.run([sys.executable, "-m", "zoo", "compare", log, *options], check=True)
         print(check_winner(results, zoo.read_log(log)), flush=True)
-    test = pd.read_csv(results / "metrics.csv").query("split == 'test'")
-    return test.groupby("model", sort=False)[["auc", "log_loss", "calibration"]].mean()
+    figures = mean_figures(results, ["auc", "log_loss", "calibration"])
+    if "pooling" in figures.index:
+        for name in figures.index.drop("pooling"):
+            print(f"{log.stem}: {auc_gap(results, name, 'pooling')}", flush=True)
+    return figures
 
 
 def peers(log: Path, results: Path, python: Path | None) -> pd.DataFrame:
