@@ -22,7 +22,7 @@ class Tables(keras.layers.Layer):
     def __init__(self, rows: Sequence[int], dim: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.seeds = keras.random.SeedGenerator()
-        self.embeddings = []
+        self.embeddings: list[keras.Variable] = []
         for size in rows:
             # A few values start far apart, so that the layers can tell them apart at once. Among many, most are
             # too rare for training to undo such noise.

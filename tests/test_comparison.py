@@ -230,7 +230,7 @@ def test_the_item_rate_is_each_items_smoothed_rate_in_training(simulated, data, 
 
 
 def test_the_trees_learn_from_earlier_events_and_from_no_later_one():
-    log, schema = zoo.datasets.simulate(users=300, items=2000, requests=15, candidates=2)
+    log, schema = zoo.datasets.simulate(users=600, items=2000, requests=20, candidates=3)
     log["like"] = np.random.default_rng(0).integers(2, size=len(log))  # which only a leak could predict
 
     def trees(log):

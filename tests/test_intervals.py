@@ -7,8 +7,6 @@ from scipy.special import expit
 from zoo.comparison.intervals import UserBootstrap
 from zoo.metrics import Outcomes
 
-TRIALS = 200
-
 
 def simulate(rng, users, blurs):
     """Users, outcomes and a model's scores for each blur. A model errs alike on all of a user's rows."""
@@ -18,36 +16,37 @@ def simulate(rng, users, blurs):
     return user, outcomes, [expit(logits + blur * rng.normal(0, 1, users)[user]) for blur in blurs]
 
 
-def sides(metric, outcomes, scores):
-    return outcomes.auc(scores) if metric == "auc" else [outcomes.log_loss(scores)]
-
-
 def covered(intervals, truth):
     return np.mean([interval.low <= truth <= interval.high for interval in intervals])
 
 
-@pytest.mark.parametrize("metric", ["auc", "log_loss"])
-def test_intervals_cover_the_true_difference_though_a_users_rows_are_alike(metric):
-    rng, blurs = np.random.default_rng(0), (0.5, 0.9)
-    _, everyone, scores = simulate(rng, 60_000, blurs)
-    truth = np.subtract(*(float(sides(metric, everyone, each)[0]) for each in scores))
+def measures(outcomes, scores):
+    return outcomes.auc(scores), [outcomes.log_loss(scores)]
 
-    by_user, by_row = [], []
-    for _ in range(TRIALS):
+
+def coverages(trials, units_of):
+    """How often the intervals of AUC and of log loss hold the difference among all users."""
+    rng, blurs = np.random.default_rng(0), (0.5, 0.9)
+    _, everyone, scores = simulate(rng, 40_000, blurs)
+    truths = np.subtract(*([float(sides[0]) for sides in measures(everyone, each)] for each in scores))
+    intervals = []
+    for _ in range(trials):
         user, outcomes, scores = simulate(rng, 150, blurs)
-        for intervals, units in ((by_user, user), (by_row, np.arange(len(user)) % 150)):
-            bootstrap = UserBootstrap(units)
-            intervals.append(
-                bootstrap.interval(*([bootstrap.estimate(*sides(metric, outcomes, each))] for each in scores))
-            )
-    assert 0.91 <= covered(by_user, truth) <= 0.99
-    assert covered(by_row, truth) < 0.88
+        bootstrap = UserBootstrap(units_of(user))
+        first, second = ([bootstrap.estimate(*sides) for sides in measures(outcomes, each)] for each in scores)
+        intervals.append([bootstrap.interval([one], [other]) for one, other in zip(first, second, strict=True)])
+    return [covered(each, truth) for each, truth in zip(zip(*intervals, strict=True), truths, strict=True)]
+
+
+def test_intervals_cover_the_true_difference_though_a_users_rows_are_alike():
+    assert coverages(800, lambda user: user) == pytest.approx([0.95, 0.95], abs=0.025)
+    assert max(coverages(100, lambda user: np.arange(len(user)) % 150)) < 0.85  # had users been ignored
 
 
 def test_a_model_against_itself_is_seldom_called_a_winner_however_lucky_its_seeds():
     rng = np.random.default_rng(1)
     three_seeds, one_seed = [], []
-    for _ in range(TRIALS):
+    for _ in range(200):
         user, outcomes, scores = simulate(rng, 300, rng.uniform(0.2, 1.2, 6))
         bootstrap = UserBootstrap(user)
         runs = [bootstrap.estimate(outcomes.log_loss(each)) for each in scores]

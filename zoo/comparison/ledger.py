@@ -45,7 +45,8 @@ class Ledger:
 
     def add(self, name: str, seed: int, scores: dict[str, Scores], cost: dict[str, float]) -> float:
         """Takes a run's scores for each period. Returns its validation loss, summed over the labels."""
-        estimates, losses = {}, []
+        estimates: dict[tuple[str, str], Estimate] = {}
+        losses = []
         for (split, label), scorecard in self._scorecards.items():
             values, keys = scores[split][label], {"model": name, "seed": seed, "label": label}
             means = scorecard.means(values)
@@ -58,7 +59,8 @@ class Ledger:
             self._rows["calibration"] += [keys | row for row in scorecard.calibration_curve(values)]
 
         known = [each for (_, metric), each in estimates.items() if metric == "loss" and not np.isnan(each.value)]
-        total = Estimate(*map(sum, zip(*known, strict=True))) if known else next(iter(estimates.values()))
+        known = known or [next(iter(estimates.values()))]  # which is NaN throughout
+        total = Estimate(sum(each.value for each in known), np.sum([each.resampled for each in known], axis=0))
         self._estimates[name].append({("", TOTAL_LOSS): total, **estimates})
         test = self.periods["test"]
         drawn = {"drawn": test.drawn} if test.spec.schema.negatives else {}

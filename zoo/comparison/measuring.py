@@ -67,7 +67,7 @@ class Scorecard:
         total, predicted, observed = (np.bincount(bins, weights * each) for each in (1, scores, labels))
         for number in np.flatnonzero(total):
             yield {
-                "bin": number,
+                "bin": int(number),
                 "predicted": predicted[number] / total[number],
                 "observed": observed[number] / total[number],
             }
