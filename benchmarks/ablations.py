@@ -17,7 +17,7 @@ from zoo.models import BST, BSTDIN, DIN, GRU, HSTU, CCFormer, WideDeep
 from zoo.training import ModelFactory
 
 SCHEMA = zoo.Schema(user="user_id", item="item_id", time="timestamp", labels=["click"], item_features=["category"])
-MOST_ROWS = 330_000
+MOST_ROWS = 220_000
 # As in the articles, the encoder is all that reads the history. The counts and sums would cover for a poor one.
 bare = functools.partial(variant, summaries=False)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from helpers import randomise, small
+from helpers import SCHEMA, plain_log, randomise, small
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -158,12 +158,28 @@ def test_a_model_against_itself_cannot_be_told_apart(data):
     assert re.search(r"cannot be told apart from [^.]*\b(one|other)\b", report.verdict)
 
 
-def test_one_seed_gives_no_firm_verdict(data):
-    def untrained(spec):
-        model = randomise(QUICK(spec), scale=1)
-        model.compile(keras.optimizers.SGD(0.0), jit_compile=False)
-        return model
+def untrained(spec):
+    model = randomise(QUICK(spec), scale=1)
+    model.compile(keras.optimizers.SGD(0.0), jit_compile=False)
+    return model
 
+
+def test_the_verdict_owns_up_to_better_references_and_too_few_users():
+    report = zoo.compare(zoo.prepare(plain_log(400), SCHEMA, history=2), [untrained], epochs=1, verbose=False)
+    assert report.verdict == (
+        "untrained did best of the models on the validation period, but worse than Boosted trees and Item rate. "
+        "On the test period it cannot be compared with Item rate and Boosted trees: too few users have a label."
+    )
+
+
+def test_a_validation_period_without_labels_is_refused():
+    log = plain_log(100)
+    data = zoo.prepare(log.assign(click=log["click"].mask(log.index.isin(range(80, 90)))), SCHEMA, history=2)
+    with pytest.raises(ValueError, match="No row of the validation period has a label"):
+        zoo.compare(data, [QUICK])
+
+
+def test_one_seed_gives_no_firm_verdict(data):
     report = zoo.compare(data, {"trained": QUICK, "untrained": untrained}, epochs=1, verbose=False)
     assert report.winner == "trained"
     assert re.search(r"is ahead of [^.]*untrained[^.]* in this run.*use three", report.verdict)
@@ -189,6 +205,27 @@ def test_a_failure_loses_no_other_result(data, tmp_path):
     assert "out of ideas" in (tmp_path / "report.html").read_text()
     with pytest.raises(RuntimeError, match="out of ideas"):
         zoo.compare(data, {"one": Broken, "other": Broken}, verbose=False)
+
+
+class Fragile(zoo.models.Ranker):
+    """Trains, but needs static shapes and cannot be saved."""
+
+    def interest(self, fields):
+        tokens = fields.histories[0].tokens
+        return tf.reduce_sum(tokens, axis=1) / (tokens.shape[1] + 1)
+
+    def save(self, file):
+        raise RuntimeError("no way")
+
+
+def test_a_model_that_cannot_be_timed_or_saved_keeps_its_figures(data, tmp_path):
+    chatty = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(phase="warm-up"))
+    report = zoo.compare(data, {"fragile": partial(small, Fragile)}, epochs=1, callbacks=[chatty], verbose=False)
+    assert report.table["scoring_ms"].isna().all()
+    with pytest.raises(ValueError, match=r"All was written but .*fragile.keras: no way"):
+        report.save(tmp_path)
+    assert pd.read_csv(tmp_path / "metrics.csv").query("model == 'fragile'")["auc"].notna().sum() == 4
+    assert "fragile did best" in (tmp_path / "report.html").read_text()
 
 
 def test_callbacks_and_tensorboard_reach_every_run(data, tmp_path):

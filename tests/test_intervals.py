@@ -67,8 +67,22 @@ def test_many_users_are_resampled_in_blocks_with_the_same_spread():
     assert interval.high - interval.difference == pytest.approx(1.96 * clustered_error, rel=0.08)
 
 
-def test_one_user_gives_no_interval():
-    bootstrap, outcomes = UserBootstrap(np.zeros(4, int)), Outcomes(np.array([0, 1, 0, 1]))
+@pytest.mark.parametrize("positives", [1, 3, 6, 15])
+def test_a_rare_label_gives_few_false_verdicts(positives):
+    rng, user = np.random.default_rng(3), np.arange(100).repeat(10)
+    bootstrap, false = UserBootstrap(user), []
+    for _ in range(200):
+        outcomes = Outcomes(rng.permutation(1000) < positives)
+        runs = [(outcomes.auc(scores), [outcomes.gauc(scores, user)]) for scores in rng.random((2, 1000))]
+        intervals = [
+            bootstrap.interval(*([bootstrap.estimate(*sides)] for sides in pair)) for pair in zip(*runs, strict=True)
+        ]
+        false.append([each.low > 0 or each.high < 0 for each in intervals])
+    assert np.mean(false, axis=0).max() <= 0.09
+
+
+def test_too_few_users_give_no_interval():
+    bootstrap, outcomes = UserBootstrap(np.arange(4)), Outcomes(np.array([0, 1, 0, 1]))
     interval = bootstrap.interval(*([bootstrap.estimate(outcomes.log_loss(np.full(4, p)))] for p in (0.5, 0.9)))
     assert interval.difference == pytest.approx(np.log(2) + np.log(0.09) / 2)
     assert np.isnan([interval.low, interval.high]).all()

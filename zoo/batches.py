@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -88,6 +88,11 @@ class Batches:
         return self._timelines.rows.row[self._places].astype(np.int64)
 
     @property
+    def item_rows(self) -> np.ndarray:
+        """The positions in the log that the items are read from. For a drawn negative, that is not in `rows`."""
+        return self._timelines.rows.item_row[self._places].astype(np.int64)
+
+    @property
     def index(self) -> pd.Index:
         """The log's index at `rows`."""
         return self._log_index[self.rows]
@@ -105,6 +110,12 @@ class Batches:
     def items(self) -> np.ndarray:
         """A number for each item."""
         return self._timelines.rows.item[self._places]
+
+    def known(self, role: Literal["user", "item"]) -> np.ndarray:
+        """True where the user or item occurs in the training period, if only in a row that down-sampling left out."""
+        rows = self._timelines.rows
+        numbers = getattr(rows, role)
+        return np.isin(numbers[self._places], numbers[rows.period == 0])
 
     @property
     def requests(self) -> np.ndarray:
@@ -171,10 +182,6 @@ class Batches:
         request = self.requests[self.history_lengths.argmax()]
         bucket, rows = next(plan for plan in self._plans if request in plan[0].request[plan[1]])
         return self._gather(bucket, rows)[0], int((bucket.request[rows] == request).argmax())
-
-    def encoded(self, group: str, name: str) -> np.ndarray:
-        """A feature's encoded values. The group is "profile" or "candidates"."""
-        return self._timelines.columns[group][name][self._places]
 
     def __len__(self) -> int:
         return len(self._plans)

@@ -54,9 +54,9 @@ def inspect(log: LogOptions) -> None:
 def compare(
     log: LogOptions,
     out: Annotated[Path, Option(help="The folder for the report, the metrics, the predictions and the models.")],
-    models: Annotated[str, Option(help="Names, separated by commas. There are also hstu and gru.")] = (
-        "bst,bstdin,ccformer,din,pooling,widedeep"
-    ),
+    models: Annotated[
+        str | None, Option(help="Names, separated by commas. Left out, it is all but the slow hstu and gru.")
+    ] = None,
     seeds: Annotated[int, Option(min=1, help="How many times to train each model. A firm verdict needs several.")] = 1,
     epochs: Epochs = None,
     slices: Annotated[
@@ -67,11 +67,15 @@ def compare(
 ) -> None:
     """Train several models alike, and report which is best."""
     _claim(out / "metrics.csv", overwrite)
-    chosen = dict(map(_model_class, models.split(",")))
+    from zoo.comparison import DEFAULT_MODELS
+
+    names = [each.__name__ for each in DEFAULT_MODELS] if models is None else models.split(",")
+    chosen = dict(map(_model_class, names))
     curves = out / "tensorboard" if tensorboard else None
     report = zoo.compare(log.prepare(), chosen, seeds=seeds, epochs=epochs, slices=slices or (), tensorboard=curves)
+    print(repr(report))
     report.save(out)
-    print(f"{report!r}\nWrote {out / 'report.html'} and, among others, {out / report.winner}.keras")
+    print(f"Wrote {out / 'report.html'} and, among others, {out / report.winner}.keras")
     if report.failures:
         raise typer.Exit(1)
 

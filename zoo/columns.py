@@ -51,12 +51,13 @@ def _folded(header: str) -> str:
     return header.strip().casefold()
 
 
-def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+def factorize(column: pd.Series, remedy: str = "") -> tuple[np.ndarray, pd.Series]:
     """Each row's code, -1 if it is empty, and the distinct values in a plain dtype."""
     try:
         codes, distinct = pd.factorize(column)
     except (TypeError, NotImplementedError):
-        remedy = f"State zoo.Tags({column.name!r}) or zoo.Vector({column.name!r}), or keep one value in each cell."
+        name = repr(column.name)
+        remedy = remedy or f"State zoo.Tags({name}) or zoo.Vector({name}), or keep one value in each cell."
         refuse(column, column.map(pd.api.types.is_list_like), "which is several values", remedy)
         raise
     values = pd.Series(distinct)

@@ -12,14 +12,14 @@ from zoo.arguments import require_column, require_count, require_share
 from zoo.batches import Batches
 from zoo.columns import find_column, has_column, require_rows
 from zoo.feature_reader import FeatureReader
-from zoo.features import Column, Encoding, Vocabulary
-from zoo.features.base import FIRST_ID
+from zoo.features import Column, Encoding
 from zoo.impressions import Impressions, count_repeats, read_ids, read_impressions
 from zoo.labels import Target
 from zoo.periods import PERIODS, Split, describe_empty
 from zoo.sampling import draw_negatives, thin_negatives
 from zoo.schema import HistoryArgument, Negatives, Schema, named_histories
 from zoo.selection import age_range
+from zoo.side_tables import SideTable
 from zoo.spec import Spec
 from zoo.timelines import Timelines
 from zoo.times import Clock
@@ -37,10 +37,16 @@ class Data:
     """
 
     def __init__(
-        self, spec: Spec, periods: dict[str, Batches], why_empty: dict[str, str], repeats: int, log: pd.DataFrame
+        self,
+        spec: Spec,
+        periods: dict[str, Batches],
+        why_empty: dict[str, str],
+        repeats: int,
+        tables: dict[str, pd.DataFrame | None],
     ) -> None:
         self.spec, self.repeats = spec, repeats
-        self._log = log.copy(deep=False)  # pandas copies a column only if the caller then changes it
+        # pandas copies a column only if the caller then changes it.
+        self._tables = {name: table.copy(deep=False) for name, table in tables.items() if table is not None}
         self._periods, self._why_empty = periods, why_empty
 
     @property
@@ -56,14 +62,21 @@ class Data:
         return self._period("test")
 
     def test_column(self, name: str) -> pd.Series:
-        """A column of the log, or a category from a user or item table, for each of the test period's examples."""
+        """A column of the log, or of the user or item table, for each of the test period's examples.
+
+        A drawn negative has its own item's id and features, and otherwise the values of the row it was drawn for.
+        """
         require_column(name)
-        if not has_column(self._log, name):
-            for group, source in (("profile", "profile"), ("items", "candidates")):
-                encoding = self.spec.encodings[group].get(name)
-                if isinstance(encoding, Vocabulary) and not encoding.shape:
-                    return pd.Series(encoding.values, name=name).reindex(self.test.encoded(source, name) - FIRST_ID)
-        return find_column(self._log, name, remedy="Merge it into the log, or correct its name.").iloc[self.test.rows]
+        log, schema, test = self._tables["log"], self.spec.schema, self.test
+        for source, group, rows in (("users", "profile", test.rows), ("items", "items", test.item_rows)):
+            if not has_column(log, name) and has_column(self._tables.get(source, log), name):
+                key = next(iter(schema.features[group].values()))
+                wire = self.spec.encodings[group][key.name].wire
+                side = SideTable(self._tables[source], f"`{source}`", key, wire, schema.time, self.spec.clock)
+                return side.look_up(name, key.read(find_column(log, key.column).iloc[rows], wire)[:], test.times)
+        of_items = pd.DataFrame(columns=[feature.column for feature in schema.features["items"].values()])
+        cells = find_column(log, name, remedy="Merge it into the log, or correct its name.")
+        return cells.iloc[test.item_rows if has_column(of_items, name) else test.rows]
 
     def _period(self, name: str) -> Batches:
         if name in self._why_empty:
@@ -158,7 +171,7 @@ def prepare(
     if repeats:
         message = f"{repeats:,} rows are exact repeats of others, and are kept. log.drop_duplicates() removes them."
         warnings.warn(message, stacklevel=2)
-    return Data(spec, periods, why_empty, repeats, log)
+    return Data(spec, periods, why_empty, repeats, {"log": log, "users": users, "items": items})
 
 
 def _encode_features(

@@ -73,6 +73,11 @@ class SideTable:
     def cells(self, feature: Feature) -> pd.Series:
         return find_column(self._table, feature.column, self.source)
 
+    def look_up(self, name: str, ids: np.ndarray, times: np.ndarray) -> pd.Series:
+        """Any column's cell for each id, as it stands in the table."""
+        cells = find_column(self._table, name, self.source).iloc[self._first].reset_index(drop=True)
+        return cells.reindex(self.find(tf.constant(ids), tf.constant(times)).numpy())
+
     def read(self, feature: Feature, wire: Wire) -> Column:
         """A feature's value for each result of `find`."""
         column = feature.read(self.cells(feature), wire)

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import keras
@@ -47,6 +48,12 @@ class Run:
     curves: pd.DataFrame
 
 
+def most_epochs(epochs: int | None) -> int:
+    epochs = MAX_EPOCHS if epochs is None else epochs
+    require_count("epochs", epochs)
+    return epochs
+
+
 def train(
     data: Data,
     make_model: ModelFactory,
@@ -57,8 +64,9 @@ def train(
     callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> Run:
     """Trains a fresh model until its validation loss stops falling. Equal seeds give all models equal batches."""
-    epochs = MAX_EPOCHS if epochs is None else epochs
-    require_count("epochs", epochs)
+    epochs = most_epochs(epochs)
+    if data.valid.labels[data.valid.weights > 0].isna().all(axis=None):
+        raise ValueError("No row of the validation period has a label, so no epoch can be chosen. Change `split`.")
     start = time.perf_counter()
     keras.utils.set_random_seed(seed)
     model = make_model(data.spec)
@@ -71,7 +79,8 @@ def train(
     with Progress(
         *columns, console=Console(stderr=True, quiet=not verbose), transient=True, refresh_per_second=2
     ) as bar:
-        callbacks = [clock, *callbacks, stopping, _ShowProgress(bar, escape(f"{name}, seed {seed}"))]
+        progress = _ShowProgress(bar, escape(f"{name}, seed {seed}"))
+        callbacks = [clock, *callbacks, stopping, progress, clock.starter]
         history = model.fit(data.train, validation_data=data.valid, epochs=epochs, callbacks=callbacks, verbose=0)
     if not math.isfinite(history.history["val_loss"][stopping.best_epoch]):
         raise ValueError(f"The loss of {name} is not finite. Compile it with a lower learning rate.")
@@ -82,19 +91,24 @@ def train(
 
 
 class _StepClock(keras.callbacks.Callback):
-    """Times each step, with the gathering of its batch."""
+    """Times each step, with the gathering of its batch. Other callbacks go between it and its `starter`."""
 
     def __init__(self) -> None:
         super().__init__()
         self._seconds: list[float] = []
-        self._last = 0.0
+        self._since = 0.0
+        self.starter = keras.callbacks.LambdaCallback(
+            on_epoch_begin=self._start, on_train_batch_begin=self._start, on_train_batch_end=self._start
+        )
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._last = time.perf_counter()
+    def _start(self, number: int, logs: Any = None) -> None:
+        self._since = time.perf_counter()
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._seconds.append(time.perf_counter() - self._since)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        before, self._last = self._last, time.perf_counter()
-        self._seconds.append(self._last - before)
+        self._seconds[-1] += time.perf_counter() - self._since
 
     def examples_per_second(self, batches: Batches) -> float:
         """The slowest steps are left out, one for each batch shape: those are the ones that compiled."""
@@ -116,5 +130,5 @@ class _ShowProgress(keras.callbacks.Callback):
         self._bar.advance(self._task)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        figures = escape(", ".join(f"{name} {value:.4f}" for name, value in logs.items()))
+        figures = escape(", ".join(f"{name} {value:.4f}" for name, value in logs.items() if isinstance(value, Real)))
         self._bar.console.print(f"{self._title}, epoch {epoch + 1}: {figures}", highlight=False, soft_wrap=True)

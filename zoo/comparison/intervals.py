@@ -15,13 +15,20 @@ CONFIDENCE = 0.95
 _RESAMPLES = 1000
 # Users are independent, so random blocks of them are too. Drawing blocks costs the same for any number of users.
 _MOST_BLOCKS = 2000
+_FEWEST_USERS = 5  # below which an interval would be far too narrow
 
 
 class Estimate(NamedTuple):
-    """One run's figure, and what it would be in each resample."""
+    """One run's figure, what it would be in each resample, and how many equal users would tell as much of it."""
 
     value: float
     resampled: np.ndarray
+    users: float
+
+    @classmethod
+    def total(cls, parts: Sequence[Estimate]) -> Estimate:
+        values, resampled, users = zip(*parts, strict=True)
+        return cls(sum(values), np.sum(resampled, axis=0), min(users))
 
 
 class Interval(NamedTuple):
@@ -43,18 +50,18 @@ class UserBootstrap:
         self._blocks = min(len(distinct), _MOST_BLOCKS)
         self._block_of = rng.permutation(len(distinct))[numbers] % self._blocks
         self._draws = rng.multinomial(self._blocks, np.full(self._blocks, 1 / self._blocks), _RESAMPLES).astype(float)
-        # A few heavy users tell less about the spread than their number suggests.
-        sizes = np.bincount(self._block_of).astype(float)
-        self._freedom = max(sizes.sum() ** 2 / (sizes @ sizes) - 1, 1)
 
     def estimate(self, *sides: Mean) -> Estimate:
         """A measure over pairs of rows, as AUC is, has a mean for each side, and their changes add up."""
         value = float(sides[0])
-        resampled = np.full(_RESAMPLES, value)
+        resampled, users = np.full(_RESAMPLES, value), []
         for values, weights in sides:
-            totals, counts = (self._draws @ np.bincount(self._block_of, each) for each in (values * weights, weights))
-            resampled += np.divide(totals, counts, out=np.full(_RESAMPLES, NAN), where=counts > 0) - value
-        return Estimate(value, resampled)
+            totals, sizes = (np.bincount(self._block_of, each) for each in (values * weights, weights))
+            counts = self._draws @ sizes
+            resampled += np.divide(self._draws @ totals, counts, out=np.full(_RESAMPLES, NAN), where=counts > 0) - value
+            # A few heavy users, or the few who have a rare label, tell less about the spread than all users would.
+            users.append(sizes.sum() ** 2 / (sizes @ sizes) if sizes.any() else 0)
+        return Estimate(value, resampled, min(users))
 
     def interval(self, first: Sequence[Estimate], second: Sequence[Estimate]) -> Interval:
         """For the difference between two models' means over their seeds.
@@ -64,10 +71,9 @@ class UserBootstrap:
         """
         difference = float(np.mean([run.value for run in first]) - np.mean([run.value for run in second]))
         resampled = np.mean([run.resampled for run in first], 0) - np.mean([run.resampled for run in second], 0)
-        resampled = resampled[~np.isnan(resampled)]
-        if self._blocks < 2 or len(resampled) < 2:
+        if (users := first[0].users) < _FEWEST_USERS:
             return Interval(difference, NAN, NAN)
-        parts = [(resampled.var() * (1 + 1 / self._freedom), self._freedom)]
+        parts = [(np.nanvar(resampled) * users / (users - 1), users - 1)]
         parts += [(stats.sem([run.value for run in runs]) ** 2, len(runs) - 1) for runs in (first, second) if runs[1:]]
         variances, freedoms = np.transpose(parts)
         margin = 0.0

@@ -13,6 +13,7 @@ from zoo.models import Ranker
 
 CANDIDATES = 500
 _BUDGET_SECONDS = 0.25
+_LONGEST_SECONDS = 0.5
 
 
 def scoring_milliseconds(model: Ranker, period: Batches) -> float:
@@ -22,19 +23,24 @@ def scoring_milliseconds(model: Ranker, period: Batches) -> float:
     """
     longest, row = period.longest_request()
     request = tf.nest.map_structure(lambda values: values[row : row + 1], longest)
-    # No more at once than training took, since some models need memory for each candidate's whole history.
-    calls = -(-CANDIDATES // period.batch_size)
-    request["candidates"] = {
-        name: np.resize(values, (1, -(-CANDIDATES // calls), *values.shape[2:]))
-        for name, values in longest["candidates"].items()
-    }
-    request = tf.nest.map_structure(tf.constant, request)
     signature = [model.spec.input_signature()]
     score = tf.function(lambda inputs: model.predict_step((inputs,)), input_signature=signature, autograph=False)
-    score(request)
+
+    def seconds(count: int) -> float:
+        candidates = {
+            name: np.resize(each, (1, count, *each.shape[2:])) for name, each in longest["candidates"].items()
+        }
+        inputs = tf.nest.map_structure(tf.constant, request | {"candidates": candidates})
+        start = time.perf_counter()
+        tf.nest.map_structure(np.asarray, score(inputs))
+        return time.perf_counter() - start
+
+    # Some models need memory for each candidate's whole history. Those are slow too, and are timed on fewer.
+    count = min(period.batch_size, CANDIDATES)
+    seconds(count)
+    while count < CANDIDATES and seconds(count) < _LONGEST_SECONDS:
+        count = min(2 * count, CANDIDATES)
     times: list[float] = []
     while len(times) < 3 or sum(times) < _BUDGET_SECONDS:
-        start = time.perf_counter()
-        tf.nest.map_structure(np.asarray, score(request))
-        times.append(time.perf_counter() - start)
-    return 1000 * calls * statistics.median(times)
+        times.append(seconds(count))
+    return 1000 * statistics.median(times) * CANDIDATES / count

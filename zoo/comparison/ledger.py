@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from zoo.comparison.intervals import Estimate, UserBootstrap
@@ -19,7 +18,7 @@ from zoo.preparation import Data
 
 PREDICTION_KEYS = "row", "model", "seed", "drawn"
 _METRICS = "auc", "gauc", "log_loss", "calibration", "relaimpr", "ndcg", "rmse", "mae", "pair_accuracy", "loss"
-_COSTS = "epochs", "seconds", "parameters", "examples_per_second", "scoring_ms"
+COSTS = "epochs", "seconds", "parameters", "examples_per_second", "scoring_ms"
 
 
 class Ledger:
@@ -43,31 +42,27 @@ class Ledger:
         self._estimates: dict[str, list[dict[tuple[str, str], Estimate]]] = collections.defaultdict(list)
         self._predictions: list[pd.DataFrame] = []
 
-    def add(self, name: str, seed: int, scores: dict[str, Scores], cost: dict[str, float]) -> float:
-        """Takes a run's scores for each period. Returns its validation loss, summed over the labels."""
+    def add(self, name: str, seed: int, scores: dict[str, Scores], cost: dict[str, float]) -> None:
+        """Takes a run's scores for each period."""
         estimates: dict[tuple[str, str], Estimate] = {}
-        losses = []
         for (split, label), scorecard in self._scorecards.items():
             values, keys = scores[split][label], {"model": name, "seed": seed, "label": label}
             means = scorecard.means(values)
             self._rows["metrics"].append({**keys, "split": split, **scorecard.figures(values, means), **cost})
             if split == "valid":
-                losses.append(float(means["loss"][0]))
                 continue
             estimates |= {(label, metric): self._bootstrap.estimate(*sides) for metric, sides in means.items()}
             self._rows["slices"] += [keys | row for row in scorecard.by_slice(values, self._slices)]
             self._rows["calibration"] += [keys | row for row in scorecard.calibration_curve(values)]
 
-        known = [each for (_, metric), each in estimates.items() if metric == "loss" and not np.isnan(each.value)]
-        known = known or [next(iter(estimates.values()))]  # which is NaN throughout
-        total = Estimate(sum(each.value for each in known), np.sum([each.resampled for each in known], axis=0))
+        losses = [each for (_, metric), each in estimates.items() if metric == "loss"]
+        total = Estimate.total([each for each in losses if each.users] or losses)
         self._estimates[name].append({("", TOTAL_LOSS): total, **estimates})
         test = self.periods["test"]
         drawn = {"drawn": test.drawn} if test.spec.schema.negatives else {}
         self._predictions.append(
             pd.DataFrame({"row": test.rows, "model": name, "seed": seed, **drawn, **scores["test"]})
         )
-        return float(np.nansum(losses))
 
     def metrics(self, baseline: str) -> pd.DataFrame:
         metrics = pd.DataFrame(self._rows["metrics"])
@@ -75,7 +70,7 @@ class Ledger:
             own = metrics["auc"].where(metrics["model"] == baseline)
             base = own.groupby([metrics["label"], metrics["split"]]).transform("mean")
             metrics["relaimpr"] = (metrics["auc"] - 0.5) / (base - 0.5).where(base > 0.5) - 1
-        return metrics[["model", "seed", "label", "split", *(name for name in (*_METRICS, *_COSTS) if name in metrics)]]
+        return metrics[["model", "seed", "label", "split", *(name for name in (*_METRICS, *COSTS) if name in metrics)]]
 
     def differences(self) -> pd.DataFrame:
         rows = []
@@ -101,3 +96,8 @@ class Ledger:
         if not self._rows[table]:  # the test period has no labels
             return pd.DataFrame(columns=[*keys, "predicted", "observed"])
         return pd.DataFrame(self._rows[table]).drop(columns="seed").groupby(keys, sort=False, as_index=False).mean()
+
+
+def validation_losses(metrics: pd.DataFrame) -> pd.Series:
+    """By model and seed, the sum over the labels, by which winners are chosen."""
+    return metrics[metrics["split"] == "valid"].groupby(["model", "seed"], sort=False)["loss"].sum()

@@ -10,7 +10,8 @@ import pandas as pd
 
 from zoo.comparison.latency import CANDIDATES
 from zoo.comparison.plots import Plots
-from zoo.comparison.references import ITEM_RATE
+from zoo.comparison.references import ITEM_RATE, MOST_TREE_ROWS
+from zoo.comparison.verdicts import TOTAL_LOSS, UNDECIDED
 
 
 class _Column(NamedTuple):
@@ -29,8 +30,7 @@ _COLUMNS = {
     "ndcg": _Column("Test", "NDCG", ".4f"),
     "calibration": _Column("Test", "Calibration", ".3f"),
     "relaimpr": _Column("Test", "RelaImpr", "+.1%"),
-    "valid_log_loss": _Column("Validation", "Log loss", ".4f"),
-    "valid_rmse": _Column("Validation", "RMSE", ".5g"),
+    "valid_loss": _Column("Validation", "Loss", ".4f"),
     "parameters": _Column("Cost", "Parameters", ",.0f"),
     "examples_per_second": _Column("Cost", "Examples a second", ",.0f"),
     "scoring_ms": _Column("Cost", f"ms for {CANDIDATES}", ".1f"),
@@ -47,6 +47,7 @@ _DIFFERENCES = {
 def render(report: Any, whole_page: bool) -> str:
     """`report` is a `Report`. Without `whole_page`, the result is a fragment for a notebook."""
     table = report.table
+    totals = report.differences[report.differences["metric"] == TOTAL_LOSS]
     plots = Plots(list(table["model"].unique()))
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("zoo.comparison", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -63,6 +64,9 @@ def render(report: Any, whole_page: bool) -> str:
         seeds=report.metrics["seed"].nunique(),
         rows=report.predictions["row"].nunique(),
         candidates=CANDIDATES,
+        tree_rows=MOST_TREE_ROWS,
+        undecided=UNDECIDED,
+        totals=totals[totals["against"] == report.winner].to_dict("records"),
     )
 
 

@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 
 from zoo.comparison.latency import CANDIDATES
 from zoo.comparison.references import REFERENCES
-from zoo.comparison.verdicts import ALIKE
+from zoo.comparison.verdicts import UNDECIDED
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser draws the text, in any script
@@ -77,7 +77,7 @@ class Plots:
                     height, colour = names.index(row.model), self._looks[row.model]["color"]
                     axes.plot([row.low, row.high], [height, height], color=colour, linewidth=2)
                     axes.plot(
-                        row.difference, height, "o", color=colour, mfc="white" if row.verdict == ALIKE else colour
+                        row.difference, height, "o", color=colour, mfc="white" if row.verdict in UNDECIDED else colour
                     )
                 axes.set_title(title)
                 axes.xaxis.set_major_locator(MaxNLocator(4))
@@ -102,7 +102,7 @@ class Plots:
             right.set(
                 title="Quality against latency", xlabel=f"Milliseconds to score {CANDIDATES} candidates", ylabel=title
             )
-            right.set_xlim(0, 1.1 * timed["scoring_ms"].max())
+            right.set_xlim(0, 1.1 * max(timed["scoring_ms"], default=1))
             self._legend(figure, list(self._looks))
 
         return _svg(draw, max(3.4, 0.22 * len(self._looks)))

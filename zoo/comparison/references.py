@@ -20,7 +20,7 @@ ITEM_RATE, TREES = REFERENCES = "Item rate", "Boosted trees"
 Scores = dict[str, np.ndarray]
 
 _PRIOR_ROWS = 10
-_MOST_TREE_ROWS = 300_000
+MOST_TREE_ROWS = 300_000
 
 
 class ItemRate:
@@ -61,12 +61,12 @@ class BoostedTrees:
     The counts come from the rankers' own histories, so the trees cannot see an event that those cannot.
     """
 
-    def __init__(self, data: Data, item_rate: ItemRate) -> None:
-        self._item_rate = item_rate
+    def __init__(self, data: Data) -> None:
+        self._item_rate = ItemRate(data)
         self._describe = tf.function(
             lambda inputs: _describe(inputs, data.spec), input_signature=[data.spec.input_signature()], autograph=False
         )
-        train, valid = data.train.labelled.sample(_MOST_TREE_ROWS), data.valid.sample(_MOST_TREE_ROWS // 4)
+        train, valid = data.train.labelled.sample(MOST_TREE_ROWS), data.valid.sample(MOST_TREE_ROWS // 4)
         features = self._features(train, earlier=True), self._features(valid)
         self._models = {
             name: _fit(

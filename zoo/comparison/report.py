@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
+from zoo.comparison.ledger import COSTS, validation_losses
 from zoo.comparison.page import render
 from zoo.comparison.verdicts import summarise
 from zoo.files import file_names, staged
 from zoo.models import Ranker
 
 _KEYS = ["model", "seed", "label", "split"]
-_COSTS = ["epochs", "seconds", "parameters", "examples_per_second", "scoring_ms"]
-_IN_TEXT = ["model", "label", "auc", "gauc", "log_loss", "rmse", "mae", "calibration", "ndcg", *_COSTS[3:]]
+_IN_TEXT = ["model", "label", "auc", "gauc", "log_loss", "rmse", "mae", "calibration", "ndcg", *COSTS[3:]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,7 +56,8 @@ class Report:
     @property
     def verdict(self) -> str:
         """In plain words, how the winner's test loss compares with each other's."""
-        return summarise(self.winner, self.differences)
+        by_loss = self._by_loss()
+        return summarise(self.winner, by_loss[: by_loss.index(self.winner)], self.differences)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -63,32 +66,37 @@ class Report:
             self.metrics[self.metrics["split"] == split].groupby(["model", "label"], sort=False)
             for split in ("test", "valid")
         )
-        table = test[list(self.metrics.columns.drop([*_KEYS, "loss", *_COSTS]))].mean()
+        table = test[list(self.metrics.columns.drop([*_KEYS, "loss", *COSTS]))].mean()
         for name in table.columns.intersection(["auc", "rmse"]) if self.metrics["seed"].nunique() > 1 else ():
             table.insert(table.columns.get_loc(name) + 1, f"{name}_std", test[name].std())
-        shown = self.metrics.columns.intersection(["auc", "log_loss", "rmse"])
-        table = table.join(valid[list(shown)].mean().add_prefix("valid_")).join(test[_COSTS].mean())
+        shown = self.metrics.columns.intersection(["auc", "log_loss", "rmse", "loss"])
+        table = table.join(valid[list(shown)].mean().add_prefix("valid_")).join(test[list(COSTS)].mean())
         return table.astype({"parameters": "Int64"}).loc[self._ranking()].reset_index()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes `report.html`, three CSV tables, `predictions.parquet` and each `<model>.keras`.
 
-        If a model cannot be saved, all else is written before the error is raised.
+        If one of them cannot be written, all others are before the error is raised.
         """
+        writers: dict[str, Callable[[Path], object]] = {
+            "report.html": lambda file: file.write_text(render(self, whole_page=True), encoding="utf-8"),
+            "predictions.parquet": functools.partial(self.predictions.to_parquet, index=False),
+        }
+        for table in ("metrics", "differences", "slices"):
+            writers[f"{table}.csv"] = functools.partial(_inert(getattr(self, table)).to_csv, index=False)
+        writers |= {f"{file}.keras": self.models[name].save for name, file in file_names(self.models).items()}
         unsaved: dict[str, Exception] = {}
         with staged(Path(folder).expanduser()) as scratch:
-            (scratch / "report.html").write_text(render(self, whole_page=True), encoding="utf-8")
-            for table in ("metrics", "differences", "slices"):
-                _inert(getattr(self, table)).to_csv(scratch / f"{table}.csv", index=False)
-            self.predictions.to_parquet(scratch / "predictions.parquet", index=False)
-            for name, file in file_names(self.models).items():
+            for name, write in writers.items():
                 try:
-                    self.models[name].save(scratch / f"{file}.keras")
-                except (TypeError, ValueError, NotImplementedError) as error:  # an argument that Keras cannot store
-                    (scratch / f"{file}.keras").unlink(missing_ok=True)
+                    write(scratch / name)
+                except OSError:  # such as a full disk, after which earlier results must stay whole
+                    raise
+                except Exception as error:  # such as an argument of a user's model that Keras cannot store
+                    (scratch / name).unlink(missing_ok=True)
                     unsaved[name] = error
         for name, cause in unsaved.items():
-            raise ValueError(f"All was written but the models {list(unsaved)}. {name}: {cause}") from cause
+            raise ValueError(f"All was written but {list(unsaved)}. {name}: {cause}") from cause
 
     def __repr__(self) -> str:
         table = self.table.filter(_IN_TEXT).round(4).round({"examples_per_second": 0, "scoring_ms": 1})
@@ -99,9 +107,12 @@ class Report:
         return render(self, whole_page=False)
 
     def _ranking(self) -> list[str]:
-        valid = self.metrics[self.metrics["split"] == "valid"]
-        losses = valid.groupby("model", sort=False)["loss"].mean().sort_values(kind="stable")
-        return sorted(losses.index, key=lambda name: name not in self.models)
+        return sorted(self._by_loss(), key=lambda name: name not in self.models)
+
+    def _by_loss(self) -> list[str]:
+        return list(
+            validation_losses(self.metrics).groupby("model", sort=False).mean().sort_values(kind="stable").index
+        )
 
 
 def _inert(table: pd.DataFrame) -> pd.DataFrame:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import keras
@@ -15,15 +16,16 @@ from rich.text import Text
 
 from zoo.arguments import require_count
 from zoo.comparison.latency import scoring_milliseconds
-from zoo.comparison.ledger import PREDICTION_KEYS, Ledger
-from zoo.comparison.references import ITEM_RATE, REFERENCES, TREES, BoostedTrees, ItemRate, Scores
+from zoo.comparison.ledger import PREDICTION_KEYS, Ledger, validation_losses
+from zoo.comparison.references import ITEM_RATE, REFERENCES, TREES, BoostedTrees, ItemRate
 from zoo.comparison.report import Report
 from zoo.files import file_names
 from zoo.models import BST, BSTDIN, DIN, CCFormer, Pooling, Ranker, WideDeep
 from zoo.preparation import Data
-from zoo.training import MAX_EPOCHS, ModelFactory, Run, train
+from zoo.training import ModelFactory, Run, most_epochs, train
 
 DEFAULT_MODELS = BST, BSTDIN, CCFormer, DIN, Pooling, WideDeep
+_LOGGER = logging.getLogger("zoo")
 Callbacks = Sequence[keras.callbacks.Callback]
 
 
@@ -60,7 +62,7 @@ def compare(
     if not isinstance(data, Data):
         raise ValueError(f"`data` must be what zoo.prepare returned, not {type(data).__name__}.")
     require_count("seeds", seeds)
-    require_count("epochs", MAX_EPOCHS if epochs is None else epochs)
+    epochs = most_epochs(epochs)
     factories = _by_name(models)
     if baseline not in (*factories, *REFERENCES):
         raise ValueError(f"`baseline` must be one of {[*factories, *REFERENCES]}. Received: baseline={baseline!r}")
@@ -70,27 +72,33 @@ def compare(
     callbacks_of = _for_each_run(callbacks, tensorboard, file_names(factories))
     ledger = Ledger(data, [slices] if isinstance(slices, str) else slices)
 
+    errors: dict[str, Exception] = {}
+
+    @contextlib.contextmanager
+    def isolated(name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a user's model can raise anything
+            errors[name] = error
+            _LOGGER.warning("%s failed, and is left out: %s", name, _describe(error))
+
     best: dict[str, Ranker] = {}
     curves: list[pd.DataFrame] = []
-    errors: dict[str, Exception] = {}
     for name, factory in factories.items():
-        try:
+        with isolated(name):
             runs = [
                 train(data, factory, name, seed, epochs, verbose, callbacks_of(name, seed)) for seed in range(seeds)
             ]
-            best[name] = _enter(ledger, name, runs)
+            _enter(ledger, name, runs)
+            best[name] = runs[validation_losses(ledger.metrics(baseline))[name].idxmin()].model
             curves += [run.curves.assign(model=name, seed=seed) for seed, run in enumerate(runs)]
-        except Exception as error:  # a user's model can raise anything
-            if len(factories) == 1:
-                raise
-            errors[name] = error
-            logging.getLogger("zoo").warning("%s failed, and is left out: %s", name, _describe(error))
     if not best:
         raise next(iter(errors.values()))
-    try:
-        _enter_references(ledger, data)
-    except Exception as error:  # which must not cost the models' results
-        errors[TREES] = error
+    for name, make in ((ITEM_RATE, ItemRate), (TREES, BoostedTrees)):
+        with isolated(name):
+            start, reference = time.perf_counter(), make(data)
+            cost = {"seconds": time.perf_counter() - start}
+            ledger.add(name, 0, {split: reference.predict(period) for split, period in ledger.periods.items()}, cost)
 
     return Report(
         metrics=ledger.metrics(baseline),
@@ -105,12 +113,16 @@ def compare(
     )
 
 
-def _enter(ledger: Ledger, name: str, runs: list[Run]) -> Ranker:
-    """Enters all of a model's runs or, if one fails, none. Returns the one that did best on validation."""
+def _enter(ledger: Ledger, name: str, runs: list[Run]) -> None:
+    """Enters all of a model's runs or, if one fails, none."""
     scores = [{split: run.model.predict(each, verbose=0) for split, each in ledger.periods.items()} for run in runs]
     if not all(np.isfinite(values).all() for values in keras.tree.flatten(scores)):
         raise ValueError(f"Some scores of {name} are not finite. Check that it can take an empty history.")
-    milliseconds, losses = scoring_milliseconds(runs[0].model, ledger.periods["test"]), []
+    try:
+        milliseconds = scoring_milliseconds(runs[0].model, ledger.periods["test"])
+    except Exception as error:  # such as a user's model that needs the history's length while it is traced
+        milliseconds = np.nan
+        _LOGGER.warning("%s cannot score requests of any size, so it cannot be exported: %s", name, _describe(error))
     for seed, run in enumerate(runs):
         cost = {
             "epochs": run.best_epoch,
@@ -119,20 +131,7 @@ def _enter(ledger: Ledger, name: str, runs: list[Run]) -> Ranker:
             "examples_per_second": run.examples_per_second,
             "scoring_ms": milliseconds,
         }
-        losses.append(ledger.add(name, seed, scores[seed], cost))
-    return runs[np.argmin(losses)].model
-
-
-def _enter_references(ledger: Ledger, data: Data) -> None:
-    def enter(name: str, predict: Callable[..., Scores], start: float) -> None:
-        cost = {"seconds": time.perf_counter() - start}
-        ledger.add(name, 0, {split: predict(period) for split, period in ledger.periods.items()}, cost)
-
-    start = time.perf_counter()
-    item_rate = ItemRate(data)
-    enter(ITEM_RATE, item_rate.predict, start)
-    start = time.perf_counter()
-    enter(TREES, BoostedTrees(data, item_rate).predict, start)
+        ledger.add(name, seed, scores[seed], cost)
 
 
 def _for_each_run(
