@@ -8,6 +8,7 @@ import functools
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from machine import describe_machine
 from studies import auc_gap, mean_figures, study, variant
 from tasks import TASKS, write_task
@@ -16,8 +17,10 @@ import zoo
 from zoo.models import BST, BSTDIN, DIN, GRU, HSTU, CCFormer, WideDeep
 from zoo.training import ModelFactory
 
-SCHEMA = zoo.Schema(user="user_id", item="item_id", time="timestamp", labels=["click"], item_features=["category"])
-MOST_ROWS = 220_000
+SCHEMA = zoo.Schema(
+    user="user_id", item="item_id", time="timestamp", labels=["click"], item_features=["category"], weight="weight"
+)
+TRAINING_ROWS, VALIDATION_ROWS = 160_000, 25_000
 # As in the articles, the encoder is all that reads the history. The counts and sums would cover for a poor one.
 bare = functools.partial(variant, summaries=False)
 
@@ -43,7 +46,7 @@ STUDIES = {
         (("DIN", "WideDeep"),),
     ),
     "bstdin": Study(
-        [{"length": 100}],
+        [{"length": 50}],
         {
             "BST+DIN": bare(BSTDIN),
             "DIN": bare(DIN),
@@ -59,9 +62,9 @@ STUDIES = {
     ),
     "periods": Study(
         [
-            {"length": 20, "newer_than": "10min"},
-            {"length": 40, "older_than": "10min", "newer_than": "1d"},
-            {"length": 40, "older_than": "1d"},
+            {"length": 10, "newer_than": "10min"},
+            {"length": 20, "older_than": "10min", "newer_than": "1d"},
+            {"length": 20, "older_than": "1d"},
         ],
         {
             "no position": bare(BSTDIN, position="none"),
@@ -70,7 +73,7 @@ STUDIES = {
         },
     ),
     "ccformer": Study(
-        [{"length": 200}],
+        [{"length": 100}],
         {
             "CCFormer": bare(CCFormer),
             "no time-position": bare(CCFormer, time_position=False),
@@ -85,11 +88,15 @@ STUDIES = {
 
 
 def prepare(file: Path, histories: list[dict]) -> zoo.Data:
-    """A large task is cut down to a random share of its users."""
+    """Trains on random requests and validates on the latest, to save time. Histories and the test keep all rows."""
     log = zoo.read_log(file)
-    users = log["user_id"].drop_duplicates().sample(frac=min(MOST_ROWS / len(log), 1), random_state=0)
+    start = log["timestamp"][log["split"] == "valid"].nlargest(VALIDATION_ROWS).min()
+    training, early = log["split"] == "train", (log["split"] == "valid") & (log["timestamp"] < start)
+    request = log.groupby(["user_id", "timestamp"]).ngroup()
+    chosen = np.random.default_rng(0).random(len(log))[request] < TRAINING_ROWS / training.sum()
+    log = log.assign(weight=np.where(training, chosen, ~early).astype(float), split=log["split"].mask(early, "train"))
     history = {f"h{number}": zoo.History(**each, where=TASKS[file.stem]) for number, each in enumerate(histories)}
-    return zoo.prepare(log[log["user_id"].isin(users)], SCHEMA, history=history, split="split")
+    return zoo.prepare(log, SCHEMA, history=history, split="split")
 
 
 def main() -> None:
