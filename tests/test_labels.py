@@ -53,8 +53,11 @@ def test_numeric_labels_are_predicted_in_their_own_unit():
 def test_a_comparison_judges_each_kind_of_label_in_its_own_way():
     log = coin_log(2000)
     data = zoo.prepare(log, schema("click", zoo.Numeric("seconds")), history=2)
-    report = zoo.compare(data, {"din": lambda spec: small(DIN, spec)}, epochs=1, verbose=False)
-    table, truth, scores = report.table.set_index("label"), log["seconds"][1800:], report.predictions["seconds"]
+    report = zoo.compare(data, {"din": lambda spec: small(DIN, spec)}, epochs=1, seeds=1, verbose=False)
+    table, metrics, predictions = (
+        frame.query("model == 'din'") for frame in (report.table, report.metrics, report.predictions)
+    )
+    table, truth, scores = table.set_index("label"), log["seconds"][1800:], predictions["seconds"]
     pairs = [
         (a < b) == (x < y) if x != y else 0.5
         for (a, x), (b, y) in itertools.combinations(zip(truth, scores, strict=True), 2)
@@ -65,7 +68,7 @@ def test_a_comparison_judges_each_kind_of_label_in_its_own_way():
     assert table["auc"].notna().tolist() == [True, False]
     assert "Pairs in order" in report._repr_html_()
     logs = report.models["din"].evaluate(data.valid, verbose=0, return_dict=True)
-    assert logs["loss"] == pytest.approx(report.metrics.query("split == 'valid'")["loss"].sum(), rel=1e-4)
+    assert logs["loss"] == pytest.approx(metrics.query("split == 'valid'")["loss"].sum(), rel=1e-4)
     assert logs["seconds_rmse"] == pytest.approx(table.loc["seconds", "valid_rmse"], rel=1e-4)
     with pytest.raises(ValueError, match="Pass a dict"):
         report.models["din"].compile(loss="mse")
