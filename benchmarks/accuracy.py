@@ -21,10 +21,10 @@ COLUMNS = "--user user_id --item item_id --time timestamp --label click --item-f
 RIVALS = "deepctr din", "deepctr bstdin", "rechub bst", "trees"
 
 
-def ours(log: Path, results: Path, models: str) -> pd.DataFrame:
+def ours(log: Path, results: Path, models: str, seeds: int) -> pd.DataFrame:
     if not (results / "metrics.csv").exists():
         only = ["--history-of", TASKS[log.stem]] if TASKS[log.stem] else []
-        options = [*COLUMNS.split(), *only, "--models", models, "--seeds", "3", "--out", results]
+        options = [*COLUMNS.split(), *only, "--models", models, "--seeds", str(seeds), "--out", results]
         subprocess.run([sys.executable, "-m", "zoo", "compare", log, *options], check=True)
         print(check_winner(results, zoo.read_log(log)), flush=True)
     figures = mean_figures(results, ["auc", "log_loss", "calibration"])
@@ -54,12 +54,13 @@ def main() -> None:
     parser.add_argument("--peer-python", type=Path, help="the interpreter that has the peers")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--models", default="bst,bstdin,ccformer,pooling")
+    parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
     print(describe_machine(), flush=True)
     tables = {}
     for task in args.tasks:
         log, results = write_task(task, args.out), args.out / task
-        tables[task] = pd.concat([ours(log, results, args.models), peers(log, results, args.peer_python)])
+        tables[task] = pd.concat([ours(log, results, args.models, args.seeds), peers(log, results, args.peer_python)])
     print(pd.concat(tables, axis=1).astype(float).round(4).to_string(na_rep=""))
 
 
