@@ -90,7 +90,7 @@ class CCFormer(Ranker):
 class InteractionBlock(MaskedLayer):
     """Updates the user tokens, the candidates and each history."""
 
-    def __init__(self, dim: int, heads: int, dropout: float, paths: list["HistoryPath"]) -> None:
+    def __init__(self, dim: int, heads: int, dropout: float, paths: list[HistoryPath]) -> None:
         super().__init__()
         self.paths = paths
         self.user_feed_forward, self.candidate_feed_forward = SwiGLU(), SwiGLU()

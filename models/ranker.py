@@ -197,7 +197,7 @@ class Ranker(Trainer, metaclass=_ReadyToFit):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Ranker":
+    def from_config(cls, config: dict[str, Any]) -> Ranker:
         """An uncompiled model, which `load_model` compiles as it was saved."""
         arguments = {name: value for name, value in config.items() if name not in ("spec", "name")}
         model = cls.make_built(Spec.from_json(config["spec"]), **keras.saving.deserialize_keras_object(arguments))

@@ -1,7 +1,5 @@
 """The item table, as it travels in an export."""
 
-from __future__ import annotations
-
 import pandas as pd
 import tensorflow as tf
 

@@ -1,7 +1,5 @@
 """Calls an export on TensorFlow Serving, or on `zoo serve`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """Publishes a ranker as the next version of a SavedModel."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import tempfile

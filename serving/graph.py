@@ -1,7 +1,5 @@
 """The graph from a request's raw values to its scores."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """Scores a request in TensorFlow's C++ runtime with XLA off, which is what TensorFlow Serving runs."""
 
-from __future__ import annotations
-
 import json
 import subprocess
 import sys

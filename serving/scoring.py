@@ -1,7 +1,5 @@
 """Scores a request in this process, through the graph that an export holds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """An embedded stand-in for TensorFlow Serving."""
 
-from __future__ import annotations
-
 import logging
 import math
 import os

@@ -1,7 +1,5 @@
 """The tensors that an export takes, and how a request in the log's own terms becomes them."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Collection, Mapping

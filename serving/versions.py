@@ -1,7 +1,5 @@
 """A model's folder of numbered versions, and one version loaded from it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Checks of the arguments that describe a log."""
 
-from __future__ import annotations
-
 import datetime
 import math
 import numbers
@@ -41,7 +39,7 @@ def to_seconds(name: str, duration: Any) -> float:
     """A number of seconds, a timedelta, or text such as "10min" or "7d"."""
     try:
         seconds = float(duration)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         with warnings.catch_warnings(action="ignore"):  # pandas would rather have "7D"
             seconds = pd.to_timedelta(duration, errors="coerce").total_seconds()
     if not (math.isfinite(seconds) and 0 <= seconds < 1e11):

@@ -1,7 +1,5 @@
 """One period of a prepared log, as batches of requests."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Chooses the few batch shapes that a period is padded to."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

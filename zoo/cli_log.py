@@ -41,10 +41,10 @@ class LogOptions:
     history_of: Annotated[str | None, _about("Keep only the events with this label in histories.")] = None
     batch_size: Annotated[int | None, _about("Examples in a step.", min=1)] = None
 
-    def prepare(self) -> "zoo.Data":
+    def prepare(self) -> zoo.Data:
         return self._file(self._roles()).prepare(self.log)
 
-    def inspect(self) -> "zoo.Inspection":
+    def inspect(self) -> zoo.Inspection:
         from zoo.proposal import guess_roles
 
         roles = self._roles()
@@ -72,7 +72,7 @@ class LogOptions:
         }
         return _given(**lists, **single)
 
-    def _file(self, roles: dict[str, Any]) -> "zoo.SchemaFile":
+    def _file(self, roles: dict[str, Any]) -> zoo.SchemaFile:
         if not self.schema:
             if self.negatives:  # a log of positives needs no column to say so
                 roles = {"labels": [zoo.Label("seen", always=True)]} | roles

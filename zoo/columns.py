@@ -1,7 +1,5 @@
 """Finds a table's columns, and words the errors about their values."""
 
-from __future__ import annotations
-
 import difflib
 from typing import Any
 
@@ -55,7 +53,7 @@ def factorize(column: pd.Series, remedy: str = "") -> tuple[np.ndarray, pd.Serie
     """Each row's code, -1 if it is empty, and the distinct values in a plain dtype."""
     try:
         codes, distinct = pd.factorize(column)
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         name = repr(column.name)
         remedy = remedy or f"State zoo.Tags({name}) or zoo.Vector({name}), or keep one value in each cell."
         refuse(column, column.map(pd.api.types.is_list_like), "which is several values", remedy)
@@ -70,7 +68,7 @@ def factorize_lists(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     try:
         codes, distinct = pd.factorize(column)
         return codes, distinct.tolist()
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         cells = column.to_numpy(object)
         present = np.flatnonzero(column.notna())
         _, first, inverse = np.unique([id(cell) for cell in cells[present]], return_index=True, return_inverse=True)

@@ -1,7 +1,5 @@
 """Dataclasses as plain data and back, for saved models, exports and schema files alike."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 from typing import Any, ClassVar

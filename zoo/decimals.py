@@ -1,7 +1,5 @@
 """Reads numbers, with a decimal point or a decimal comma."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

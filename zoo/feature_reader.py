@@ -1,7 +1,5 @@
 """Reads each impression's features from the log and the tables beside it."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 import tensorflow as tf

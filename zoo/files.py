@@ -1,7 +1,5 @@
 """Writes results so that none is left half written."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import re

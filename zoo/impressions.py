@@ -1,7 +1,5 @@
 """A log's rows before their features are read: who, what, when, and with what outcome."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass
 

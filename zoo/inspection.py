@@ -1,7 +1,5 @@
 """Describes a log before any model is trained on it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

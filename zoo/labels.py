@@ -1,7 +1,5 @@
 """What a model predicts: how a label is read from the log, and what is learned of it."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Exact measures of quality. A row whose label is NaN is left out."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

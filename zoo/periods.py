@@ -1,7 +1,5 @@
 """Splits a log into its training, validation and test periods."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Sequence
 from typing import Any

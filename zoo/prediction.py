@@ -1,7 +1,5 @@
 """Scores beside the log."""
 
-from __future__ import annotations
-
 import pandas as pd
 
 from zoo.batches import Batches

@@ -1,7 +1,5 @@
 """From a DataFrame to batches that models train on."""
 
-from __future__ import annotations
-
 import operator
 import warnings
 

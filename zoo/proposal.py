@@ -1,7 +1,5 @@
 """Guesses a schema from a log's names and values, for the user to check."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import re

@@ -1,7 +1,5 @@
 """Reads a log from files, losing nothing that an id might need."""
 
-from __future__ import annotations
-
 import bz2
 import contextlib
 import glob

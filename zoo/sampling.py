@@ -1,7 +1,5 @@
 """Draws negatives for a log that has none, and thins them in one that has many."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from zoo.impressions import Impressions

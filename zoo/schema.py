@@ -1,7 +1,5 @@
 """What the user states about a log: the role of each column, and the histories to build."""
 
-from __future__ import annotations
-
 import collections
 import functools
 from collections.abc import Mapping, Sequence

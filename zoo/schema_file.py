@@ -1,7 +1,5 @@
 """A schema as a TOML file, together with how to read and prepare its log."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os

@@ -1,8 +1,6 @@
 """The rules for a history's events: which, and in what order. They suit arrays and tensors alike, so training and
 the export both take them from here."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence

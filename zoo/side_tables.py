@@ -1,7 +1,5 @@
 """Tables of users or items beside the log. Preparation and the export run the same join."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

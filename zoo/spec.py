@@ -1,7 +1,5 @@
 """Everything that decides how raw values become a model's inputs."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from typing import Any

@@ -7,8 +7,6 @@ Inherit it to test a model of your own:
         unusual_arguments = {"blocks": 3}
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reads delimited text and JSON Lines with DuckDB, every cell as text."""
 
-from __future__ import annotations
-
 import contextlib
 import glob
 import io

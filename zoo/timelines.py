@@ -1,7 +1,5 @@
 """Each user's events, stored once, and the histories that are windows onto them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads times, however the log writes them, as int64 Unix milliseconds."""
 
-from __future__ import annotations
-
 import datetime
 import re
 import time

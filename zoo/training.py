@@ -1,7 +1,5 @@
 """The one way in which `compare` and the command line train every model."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """How far a difference between two models could be chance: in the choice of users, and in training."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What a model costs at a request."""
 
-from __future__ import annotations
-
 import statistics
 import time
 

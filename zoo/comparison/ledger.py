@@ -1,7 +1,5 @@
 """Collects each run's figures, and turns them into a report's tables."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The figures of one run on one period."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

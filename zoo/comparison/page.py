@@ -1,7 +1,5 @@
 """A report as HTML that needs neither a network nor scripts."""
 
-from __future__ import annotations
-
 import base64
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """A report's figures, as SVG."""
 
-from __future__ import annotations
-
 import io
 import itertools
 import warnings

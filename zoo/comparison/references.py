@@ -1,7 +1,5 @@
 """The two simple predictors that a ranker has to beat."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The results of a comparison, and their files."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Callable

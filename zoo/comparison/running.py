@@ -1,7 +1,5 @@
 """Trains several models alike, and measures them."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os

@@ -1,7 +1,5 @@
 """Divides the test period into the parts that a report shows apart."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Puts intervals into words."""
 
-from __future__ import annotations
-
 import pandas as pd
 
 from zoo.comparison.intervals import Interval

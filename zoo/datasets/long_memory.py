@@ -1,7 +1,5 @@
 """A log whose signal lies hundreds of events back."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from scipy.special import expit

@@ -1,7 +1,5 @@
 """Public logs, from their official downloads or from a folder. Each keeps its own licence."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from pathlib import Path

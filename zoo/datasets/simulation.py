@@ -1,7 +1,5 @@
 """A log whose clicks follow known rules."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

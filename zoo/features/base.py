@@ -3,8 +3,6 @@
 The client and preparation share the first step. The export and preparation share the second.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The hour and the weekday, which come from the log's time rather than from a column."""
 
-from __future__ import annotations
-
 import bisect
 import datetime
 import zoneinfo

@@ -1,7 +1,5 @@
 """Values that each get an embedding of their own."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Combinations of features."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

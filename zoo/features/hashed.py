@@ -1,7 +1,5 @@
 """Values that share a table of a fixed size."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import tensorflow as tf

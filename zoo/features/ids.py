@@ -1,7 +1,5 @@
 """Reads ids exactly, so that one id finds one row however a log or a request spells it."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Several categories in one cell."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import json

@@ -1,7 +1,5 @@
 """Pretrained embeddings."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -57,7 +55,7 @@ def _parse(cell: Any) -> np.ndarray:
         cell = re.sub(r"(?<=\d),(?=\d)", ".", cell)
     try:
         return np.array(re.findall(r"[^\s,;|\[\]()]+", cell) if isinstance(cell, str) else cell, np.float32, ndmin=1)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return np.full(1, np.nan, np.float32)
 
 
