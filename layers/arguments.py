@@ -5,8 +5,8 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-Tensor = Any
-Shape = tuple[Any, ...]
+type Tensor = Any
+type Shape = tuple[Any, ...]
 
 
 def require_positive(**arguments: Any) -> None:

@@ -12,7 +12,7 @@ from zoo.batches import Batch, Batches
 from zoo.metrics import Outcomes, auc
 from zoo.spec import Spec
 
-Verbosity = int | str
+type Verbosity = int | str
 
 
 class Loops(keras.Model):

@@ -11,7 +11,7 @@ from zoo.selection import age_range, content, has_any, pack, required_labels
 from zoo.serving.catalogue import Catalogue
 from zoo.serving.signature import CANDIDATE_COUNT, HISTORY_LENGTH, HISTORY_TIME, REQUEST_TIME, Signature
 
-Tensors = dict[str, tf.Tensor]
+type Tensors = dict[str, tf.Tensor]
 
 
 class ServingGraph:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-Duration = float | str | datetime.timedelta
+type Duration = float | str | datetime.timedelta
 
 
 def require_count(name: str, value: Any, most: int | None = None) -> None:

@@ -12,7 +12,7 @@ import pandas as pd
 from zoo.buckets import choose_shapes
 from zoo.timelines import Timelines
 
-Batch = tuple[dict[str, Any], dict[str, np.ndarray], np.ndarray]
+type Batch = tuple[dict[str, Any], dict[str, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class _Bucket:
     skipped: np.ndarray  # the request's candidates that earlier rows hold
 
 
-_Plan = tuple[_Bucket, np.ndarray]
+type _Plan = tuple[_Bucket, np.ndarray]
 
 
 class Batches:

@@ -11,7 +11,7 @@ from zoo.columns import find_column, refuse
 from zoo.times import Clock
 
 PERIODS = ("train", "valid", "test")
-Split = str | Sequence[Any]
+type Split = str | Sequence[Any]
 
 
 def assign_periods(

@@ -16,7 +16,7 @@ MAX_HISTORY = 65_536
 MAX_CANDIDATES = 100_000
 _LISTS = ("user_features", "item_features", "context_features", "candidate_features", "event_features")
 
-Features = Sequence[str | Feature | Cross]
+type Features = Sequence[str | Feature | Cross]
 
 
 @dataclass(frozen=True)
@@ -219,7 +219,7 @@ class History(Storable):
             object.__setattr__(self, name, value)
 
 
-HistoryArgument = int | History | Mapping[str, int | History]
+type HistoryArgument = int | History | Mapping[str, int | History]
 
 
 def named_histories(history: HistoryArgument, schema: Schema) -> dict[str, History]:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Cells = tuple[list[str], list[pa.ChunkedArray]]
+type Cells = tuple[list[str], list[pa.ChunkedArray]]
 
 # Left to guess quotes and comments, the sniffer takes an apostrophe or a # for one, and rows vanish.
 _CSV: dict[str, Any] = {"quotechar": '"', "escapechar": '"', "comment": "", "header": False, "hive_partitioning": False}

@@ -13,7 +13,7 @@ from zoo.selection import age_range, content, has_any, pack, required_labels
 from zoo.spec import Spec
 
 _CHUNK = 2**16  # requests at a time, so that the working arrays stay in the cache
-Digit = tuple[np.ndarray, int]
+type Digit = tuple[np.ndarray, int]
 
 
 @dataclass(frozen=True)

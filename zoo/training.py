@@ -19,7 +19,7 @@ from zoo.models import Ranker
 from zoo.preparation import Data
 from zoo.spec import Spec
 
-ModelFactory = Callable[[Spec], Ranker]
+type ModelFactory = Callable[[Spec], Ranker]
 
 MAX_EPOCHS = 10
 # A short epoch without a gain is weak evidence, so training waits for this many steps, or epochs at most.

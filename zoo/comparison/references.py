@@ -15,7 +15,7 @@ from zoo.preparation import Data
 from zoo.spec import Spec
 
 ITEM_RATE, TREES = REFERENCES = "Item rate", "Boosted trees"
-Scores = dict[str, np.ndarray]
+type Scores = dict[str, np.ndarray]
 
 _PRIOR_ROWS = 10
 MOST_TREE_ROWS = 300_000

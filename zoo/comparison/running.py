@@ -24,7 +24,7 @@ from zoo.training import ModelFactory, Run, most_epochs, train
 
 DEFAULT_MODELS = BST, BSTDIN, CCFormer, DIN, Pooling, WideDeep
 _LOGGER = logging.getLogger("zoo")
-Callbacks = Sequence[keras.callbacks.Callback]
+type Callbacks = Sequence[keras.callbacks.Callback]
 
 
 def compare(

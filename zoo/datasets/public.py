@@ -11,7 +11,7 @@ import pooch
 from zoo.datasets.dataset import Dataset
 from zoo.schema_file import SchemaFile
 
-Folder = str | os.PathLike[str] | None
+type Folder = str | os.PathLike[str] | None
 
 
 class Download(NamedTuple):
