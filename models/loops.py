@@ -32,6 +32,9 @@ class Loops(keras.Model):
         super().__init__(**kwargs)
         self._shuffle_seed = shuffle_seed
 
+    def start_fit(self, batches: Batches) -> None:
+        """Called before the training step is made."""
+
     def start_epoch(self) -> None:
         """Called before an epoch's first step."""
 
@@ -66,6 +69,7 @@ class Loops(keras.Model):
             validation_freq = range(0, epochs + 1, validation_freq)
 
         self._aim(callbacks)
+        self.start_fit(x)
         self.make_train_function()
         self.stop_training = False
         callbacks.on_train_begin()

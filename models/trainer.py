@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from zoo.batches import Batch
+from zoo.batches import Batch, Batches
 from zoo.layers.arguments import Tensor
 from zoo.models.averaging import WeightAverage
 from zoo.models.loops import Loops
@@ -26,6 +26,7 @@ class Trainer(Loops):
     outside it, because the number of distinct rows differs from batch to batch.
     """
 
+    jit_compile: bool
     train_function: Callable[..., Any] | None
     predict_function: Callable[..., Any] | None
 
@@ -43,7 +44,7 @@ class Trainer(Loops):
         *,
         listwise_weight: float = 0.0,
         table_optimizer: Any = None,
-        jit_compile: bool | str = True,
+        jit_compile: bool | str = "auto",
         **kwargs: Any,
     ) -> None:
         """Overrides the defaults that the model comes with. What is left out gets its default.
@@ -60,7 +61,8 @@ class Trainer(Loops):
                 yes-or-no label. The scores stay calibrated.
             table_optimizer: For the embedding tables. It gets each row of the batch once, with its gradient summed
                 over the examples, so that a rare id learns as fast at any batch size.
-            jit_compile: Compile the training step with XLA, once for each batch shape.
+            jit_compile: Compile the training step with XLA, once for each batch shape. "auto" does so on a GPU, and
+                for a period that is large enough to repay it.
             **kwargs: As for `keras.Model.compile`. `steps_per_execution` has no effect.
         """
         optimizer = keras.optimizers.Adam(2e-3) if optimizer is None else keras.optimizers.get(optimizer)
@@ -72,15 +74,15 @@ class Trainer(Loops):
         given = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics or weighted_metrics}
         given["listwise_weight"] = listwise_weight
         self._objective = Objective(self.spec.targets, **given)
-        super().compile(optimizer, jit_compile=bool(jit_compile) and not kwargs.get("run_eagerly"), **kwargs)
-        self._compile_config.config.update(given, table_optimizer=self.table_optimizer)
+        super().compile(optimizer, jit_compile=not kwargs.get("run_eagerly") and jit_compile, **kwargs)
+        self._compile_config.config.update(given, table_optimizer=self.table_optimizer, jit_compile=jit_compile)
+        self._jit_if_large = jit_compile == "auto"
 
         self.listwise = self._objective.listwise
         self.optimizer.build(self._dense_weights())
         self.table_optimizer.build(self.tables.trainable_weights)
         self._average = WeightAverage(self._dense_weights())
-        self._dense_step = self._traced(self._update_dense, self.jit_compile)
-        self._sum_slices = self._traced(_sum_slices, self.jit_compile)
+        self._trace_training()
         self._measure_step = self._traced(self._measure)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -112,6 +114,11 @@ class Trainer(Loops):
     def measure_batch(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         return self._measure_step(batch)
 
+    def start_fit(self, batches: Batches) -> None:
+        if self._jit_if_large and not (self.jit_compile or self.run_eagerly) and batches.repays_compilation:
+            self.jit_compile = True
+            self._trace_training()
+
     def start_epoch(self) -> None:
         self._average.restart()
 
@@ -127,6 +134,11 @@ class Trainer(Loops):
         if self.predict_function is None or force:
             step = self._traced(self.predict_step)
             self.predict_function = lambda batches: step(batches[0])
+
+    def _trace_training(self) -> None:
+        self._dense_step = self._traced(self._update_dense, self.jit_compile)
+        self._sum_slices = self._traced(_sum_slices, self.jit_compile)
+        self.train_function = None
 
     def _update_dense(self, batch: Batch) -> tuple[list[Tensor], list[Tensor]]:
         """Updates the dense weights and the metrics. Returns each table's looked-up ids, and their gradients."""

@@ -41,9 +41,7 @@ seeds = st.integers(0, 10**6)
 
 def small(model_class, spec, **arguments):
     """A model that builds and trains quickly."""
-    model = model_class(spec, **{"dim": 8, "hidden": (8,)} | arguments)
-    model.compile(jit_compile=False)
-    return model
+    return model_class(spec, **{"dim": 8, "hidden": (8,)} | arguments)
 
 
 def randomise(layer, scale=0.3):

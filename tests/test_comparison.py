@@ -30,7 +30,7 @@ def report(data, runs):
     def recording(model_class, spec):
         """A model that notes the batches it trains on."""
         model, seen = small(model_class, spec), []
-        model.compile(keras.optimizers.Adam(0.05), jit_compile=False)  # fast enough to overfit
+        model.compile(keras.optimizers.Adam(0.05))  # fast enough to overfit
         model.make_train_function()
         step = model.train_function
 
@@ -160,7 +160,7 @@ def test_a_model_against_itself_cannot_be_told_apart(data):
 
 def untrained(spec):
     model = randomise(QUICK(spec), scale=1)
-    model.compile(keras.optimizers.SGD(0.0), jit_compile=False)
+    model.compile(keras.optimizers.SGD(0.0))
     return model
 
 

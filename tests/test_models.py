@@ -193,7 +193,7 @@ def test_the_wide_part_remembers_a_cross_that_embeddings_are_kept_from():
     for model_class in (zoo.models.WideDeep, zoo.models.Pooling):
         model = small(model_class, data.spec)
         model.head.set_weights([0 * each for each in model.head.get_weights()])
-        model.compile(keras.optimizers.SGD(0.0), jit_compile=False)
+        model.compile(keras.optimizers.SGD(0.0))
         model.fit(data.train, epochs=3, verbose=0)
         aucs[model_class] = model.evaluate(data.test, verbose=0, return_dict=True)["click_auc"]
     assert aucs[zoo.models.WideDeep] > 0.95

@@ -22,7 +22,7 @@ def test_loss_weights_weigh_each_labels_loss(data):
 
 def test_with_experts_a_label_of_no_weight_leaves_its_tower_alone(data):
     model = small(Pooling, data.spec, experts=2, hidden=(8, 4))
-    model.compile(loss_weights={"like": 0}, jit_compile=False)
+    model.compile(loss_weights={"like": 0})
     before = [tower.get_weights()[0] for tower in model.head.towers]
     model.fit(data.train, verbose=0)
     click, like = (
@@ -50,7 +50,7 @@ def test_a_heavy_listwise_loss_leaves_the_scores_calibrated():
     log = pd.DataFrame({"user": 0, "item": step % 3, "time": START + step // 3})
     data = zoo.prepare(log.assign(click=rng.random(len(log)) < rates[step % 3]), SCHEMA, history=1)
     model = small(Pooling, data.spec, id_dropout=0, summaries=False)
-    model.compile(listwise_weight=3, jit_compile=False)
+    model.compile(listwise_weight=3)
     model.fit(data.train, epochs=12, verbose=0)
     np.testing.assert_allclose(zoo.predict(model, data.test)["click"].groupby(log["item"]).mean(), rates, atol=0.03)
 

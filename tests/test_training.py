@@ -108,9 +108,22 @@ def test_a_step_updates_the_batchs_rows_alone_with_their_summed_gradients(ragged
         np.testing.assert_allclose(weight, values, atol=2e-5, err_msg=weight.path)
 
 
+def test_xla_is_kept_for_a_period_that_repays_it_unless_the_user_has_chosen(tmp_path):
+    data = zoo.prepare(plain_log(20_000), SCHEMA, history=100)
+    free, told = (small(zoo.models.Pooling, data.spec, summaries=False) for _ in range(2))
+    told.compile(jit_compile=False)
+    free.fit(data.valid, steps_per_epoch=1, verbose=0)
+    assert not free.jit_compile
+    free.save(tmp_path / "model.keras")
+    free = keras.models.load_model(tmp_path / "model.keras")
+    for model in (free, told):
+        model.fit(data.train, steps_per_epoch=1, verbose=0)
+    assert (free.jit_compile, told.jit_compile) == (True, False)
+
+
 def test_training_reaches_the_unknown_rows(data):
     model = small(BST, data.spec)
-    model.compile(table_optimizer=keras.optimizers.SGD(0.01), jit_compile=False)
+    model.compile(table_optimizer=keras.optimizers.SGD(0.01))
     before = model.tables.get_weights()
     model.fit(data.train, epochs=2, verbose=0)
     for old, new in zip(before, model.tables.get_weights(), strict=True):
@@ -120,7 +133,7 @@ def test_training_reaches_the_unknown_rows(data):
 def test_frozen_tables_stay_as_they_are(data):
     model = small(BST, data.spec)
     model.tables.trainable = False
-    model.compile(jit_compile=False)
+    model.compile()
     before = model.tables.get_weights()
     model.fit(data.train, verbose=0)
     np.testing.assert_equal(model.tables.get_weights(), before)
@@ -165,7 +178,7 @@ def test_fit_takes_kerass_arguments(data):
 
 def test_a_reloaded_model_trains_on_as_the_original_does(data, tmp_path):
     model = small(DIN, data.spec, dropout=0, id_dropout=0)
-    model.compile("rmsprop", loss_weights={"like": 3}, table_optimizer=RowwiseAdagrad(0.2), jit_compile=False)
+    model.compile("rmsprop", loss_weights={"like": 3}, table_optimizer=RowwiseAdagrad(0.2))
     model.fit(data.train, verbose=0)
     model.save(tmp_path / "model.keras")
     reloaded = keras.models.load_model(tmp_path / "model.keras")
@@ -242,7 +255,7 @@ def test_a_listwise_loss_gets_whole_requests():
         return keras.losses.categorical_crossentropy(labels, logits, from_logits=True)
 
     model = small(DIN, data.spec)
-    model.compile(loss=listwise, jit_compile=False)
+    model.compile(loss=listwise)
     model.fit(data.train, verbose=0)
     assert max(widths) == 29 > data.train[0][2].shape[1]
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from zoo.buckets import choose_shapes
+from zoo.buckets import choose_shapes, repays_compilation
 from zoo.timelines import Timelines
 
 type Batch = tuple[dict[str, Any], dict[str, np.ndarray], np.ndarray]
@@ -174,6 +174,11 @@ class Batches:
     def shapes(self) -> list[tuple[int, int, int]]:
         """Each batch has one of these numbers of rows, events and candidates."""
         return [bucket.shape for bucket in self._buckets]
+
+    @property
+    def repays_compilation(self) -> bool:
+        """Whether training on the period is work enough for XLA to save more time than it takes."""
+        return repays_compilation([bucket.shape for bucket, _ in self._plans])
 
     def longest_request(self) -> tuple[dict[str, Any], int]:
         """The inputs of a batch, and its row whose request has the period's longest history."""

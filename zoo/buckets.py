@@ -1,5 +1,7 @@
 """Chooses the few batch shapes that a period is padded to."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -36,9 +38,8 @@ def choose_shapes(
     slots = np.unique(np.minimum([*_ladder(1, int(count.max())), *usual], min(batch_size, count.max())))
     shapes = np.array([(events, candidates) for events in widths for candidates in slots])
     events, candidates = shapes.T[..., None]
-    row_cost = events + candidates * (_CANDIDATE_COST + _PAIR_COST * events)
     fits = (events >= width) & (candidates >= np.minimum(count, batch_size) * whole)
-    cost = np.where(fits, frequency * np.ceil(count / candidates) * row_cost, np.inf)  # [shapes, kinds]
+    cost = np.where(fits, frequency * np.ceil(count / candidates) * _row_cost(events, candidates), np.inf)
 
     chosen = [int(cost.sum(axis=1).argmin())]
     while len(chosen) < MAX_SHAPES:
@@ -50,8 +51,21 @@ def choose_shapes(
     return shapes[chosen][used], shape_of_kind[kind]
 
 
+def repays_compilation(batches: Sequence[tuple[int, int, int]]) -> bool:
+    """Whether an epoch of batches with these numbers of rows, events and candidates costs more than compiling them."""
+    rows, events, candidates = np.transpose(batches)
+    return bool((rows * _row_cost(events, candidates)).sum() > _COMPILE_COST * len(set(batches)))
+
+
+def _row_cost(events: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    return events + candidates * (_CANDIDATE_COST + _PAIR_COST * events)
+
+
 def _improve(cost: np.ndarray, chosen: list[int]) -> list[int]:
-    """Replaces each shape in turn, from the last, by the one that best complements the others."""
+    """Replaces each shape in turn, from the last, by the one that best complements the others.
+
+    `cost` is that of each kind of request in each shape, `[shapes, kinds]`.
+    """
     for place in [*reversed(range(len(chosen)))] * 2:
         others = cost[chosen[:place] + chosen[place + 1 :]].min(axis=0)
         chosen[place] = int(np.minimum(cost, others).sum(axis=1).argmin())

@@ -45,13 +45,14 @@ class RankerContract:
     @classmethod
     @functools.cache
     def trained(cls) -> Ranker:
-        """The model with its defaults, trained once for all the tests."""
-        return cls._fit(_data())
+        """The model with its defaults, trained once for all the tests, under XLA as on a large log."""
+        return cls._fit(_data(), jit_compile=True)
 
     @classmethod
-    def _fit(cls, data: Data) -> Ranker:
+    def _fit(cls, data: Data, jit_compile: bool) -> Ranker:
         keras.utils.set_random_seed(0)
         model = cls.model_class(data.spec)
+        model.compile(jit_compile=jit_compile)
         model.fit(data.train, epochs=3, verbose=0)
         return model
 
@@ -67,7 +68,7 @@ class RankerContract:
         log, schema = _simulation()
         order = np.random.default_rng(0).permutation(len(log))
         data = prepare(log.assign(**{name: log[name].to_numpy()[order] for name in schema.targets}), schema, history=16)
-        reached = self._fit(data).evaluate(data.test, verbose=0, return_dict=True)["click_auc"]
+        reached = self._fit(data, jit_compile=False).evaluate(data.test, verbose=0, return_dict=True)["click_auc"]
         assert abs(reached - 0.5) < 0.03, f"AUC {reached} on labels that are noise"
 
     def test_ignores_the_amount_and_content_of_padding(self) -> None:
@@ -106,7 +107,6 @@ class RankerContract:
         data = prepare(*simulate(users=40, requests=8, candidates=3), history=histories, batch_size=96)
         arguments: dict[str, Any] = {"dim": 24, "hidden": (20, 12), "dropout": 0.15, "id_dropout": 0.3, "history": 7}
         model = self.model_class(data.spec, **arguments | self.unusual_arguments)
-        model.compile(jit_compile=False)
         model.fit(data.train, verbose=0)
         model.save(tmp_path / "model.keras")
         reloaded = keras.models.load_model(tmp_path / "model.keras")
