@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from zoo.layers import Projection
-from zoo.layers.arguments import Shape, Tensor
+from zoo.layers.arguments import Tensor
 from zoo.models.summaries import SUMS
 from zoo.selection import has_any, required_labels
 from zoo.spec import Spec
@@ -29,10 +29,9 @@ class NextItem(keras.layers.Layer):
         if spec.schema.negatives and not self.required:
             self.required = tuple(spec.schema.binary)
         self.query = Projection(dim)
+        # A model's first call, which builds its other layers, does not reach this one.
         self.query.build((None, SUMS * dim * len(spec.histories)))
-
-    def build(self, sums_shape: list[Shape]) -> None:
-        """The constructor builds the projection, since a model's first call does not reach it."""
+        self.built = True
 
     def call(self, sums: list[Tensor], candidates: Tensor, real: Tensor, labels: dict[str, Tensor]) -> Tensor:
         if self.required:

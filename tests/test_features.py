@@ -115,7 +115,7 @@ def test_hour_and_weekday_follow_the_zones_clocks(zone):
     local = pd.to_datetime(times, unit="ms", utc=True).tz_convert(zone)
     np.testing.assert_array_equal(encodings["hour"].encode(tf.constant(times)) - 2, local.hour)
     np.testing.assert_array_equal(
-        encodings["weekday"].encode(tf.constant(times)) - 2, (local.weekday - 3) % 7
+        encodings["weekday"].encode(tf.constant(times)) - 2, (local.day_of_week - 3) % 7
     )  # 0 is Thursday
 
 

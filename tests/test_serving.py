@@ -120,6 +120,13 @@ class TestRequests:
         assert ((scores > 0) & (scores < 1)).all(axis=None)
         assert_same(scores, client.score(**stranger | {"history": LOG.assign(time=REQUEST["time"])}))
 
+    @pytest.mark.parametrize("seconds", [10, 60, 300, 6000, 200_000])
+    def test_later_events_move_no_score(self, client, seconds):
+        later = LOG.assign(time=REQUEST["time"] + seconds)
+        for earlier in (LOG[:0], LOG[:5].assign(click=[1, 0, 0, 0, 0], time=START)):
+            expected = client.score(**REQUEST | {"history": earlier})
+            assert_same(client.score(**REQUEST | {"history": pd.concat([earlier, later])}), expected)
+
     def test_values_may_be_spelled_otherwise(self, client):
         history = REQUEST["history"].astype({"item": str, "click": bool}).rename(columns=str.upper)
         history["TIME"] = pd.to_datetime(history["TIME"], unit="s", utc=True).dt.tz_convert("Asia/Tokyo")
@@ -178,7 +185,8 @@ class TestExport:
         )
         assert not any(function.attr["_XlaMustCompile"].b for function in graph.library.function)
         stored = tf.train.list_variables(str(version / "variables" / "variables"))
-        assert sum(np.prod(shape) for name, shape in stored if "VARIABLE_VALUE" in name) == model.count_params()
+        scoring = model.count_params() - model.next_item.count_params()
+        assert sum(np.prod(shape) for name, shape in stored if "VARIABLE_VALUE" in name) == scoring
 
     @pytest.mark.skipif(not native.AVAILABLE, reason="TensorFlow's C++ library is Linux's alone")
     def test_is_right_under_the_servers_batcher(self, model, version):

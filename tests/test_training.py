@@ -39,7 +39,7 @@ def test_predict_returns_the_logs_own_index_in_its_order(simulated, data):
 
 
 def test_evaluate_reports_the_exact_auc_and_the_loss_of_real_candidates(ragged):
-    model = randomise(small(BST, ragged.spec))
+    model = randomise(small(BST, ragged.spec), scale=0.1)  # scikit-learn clips extreme scores
     model.compile(metrics=["accuracy", keras.metrics.Precision()])
     scores, labels = zoo.predict(model, ragged.test), ragged.test.labels
     expected = {"loss": total_log_loss(model, ragged.test)}
@@ -64,7 +64,7 @@ def test_evaluate_reports_the_exact_auc_and_the_loss_of_real_candidates(ragged):
     ],
 )
 def test_any_spelling_of_the_loss_leaves_padding_out(ragged, loss):
-    model = randomise(small(DIN, ragged.spec))
+    model = randomise(small(DIN, ragged.spec), scale=0.1)
     model.compile(loss=loss)
     assert model.evaluate(ragged.test, verbose=0)[0] == pytest.approx(total_log_loss(model, ragged.test), abs=1e-5)
 
@@ -89,8 +89,8 @@ def test_a_step_updates_the_batchs_rows_alone_with_their_summed_gradients(ragged
     model.compile(keras.optimizers.SGD(0.2), table_optimizer=table_optimizer, jit_compile=jit_compile)
     inputs, labels, weights = ragged.train[0]
     with tf.GradientTape() as tape:
-        logits = model(inputs)
-        loss = sum(
+        logits = model(inputs, labels=labels)
+        loss = sum(model.losses) + sum(
             tf.reduce_mean(weights * tf.nn.sigmoid_cross_entropy_with_logits(labels[n], logits[n])) for n in labels
         )
 
