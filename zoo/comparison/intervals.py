@@ -58,7 +58,7 @@ class UserBootstrap:
             counts = self._draws @ sizes
             resampled += np.divide(self._draws @ totals, counts, out=np.full(_RESAMPLES, NAN), where=counts > 0) - value
             # A few heavy users, or the few who have a rare label, tell less about the spread than all users would.
-            users.append(sizes.sum() ** 2 / (sizes @ sizes) if sizes.any() else 0)
+            users.append(float(sizes.sum() ** 2 / (sizes @ sizes)) if sizes.any() else 0.0)
         return Estimate(value, resampled, min(users))
 
     def interval(self, first: Sequence[Estimate], second: Sequence[Estimate]) -> Interval:
