@@ -22,8 +22,8 @@ tf.get_logger().addFilter(lambda record: not re.search(r"(Trainer\.|_sum_slices)
 class Trainer(Loops):
     """A model with embedding `tables`, whose steps cost the same however large those are.
 
-    The forward pass, the backward pass and the dense update are one XLA program. The tables' update follows
-    outside it, because the number of distinct rows differs from batch to batch.
+    The forward pass, the backward pass and the dense update can be one XLA program. The tables' update
+    follows outside it, because the number of distinct rows differs from batch to batch.
     """
 
     jit_compile: bool
