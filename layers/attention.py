@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from zoo.layers.arguments import Shape, Tensor, require_divisor, require_positive
-from zoo.layers.masking import MaskedLayer, zero_padding
+from zoo.layers.masking import MaskedLayer, softmax, zero_padding
 from zoo.layers.projection import project
 
 
@@ -52,40 +52,34 @@ class Attention(MaskedLayer):
         queries = self._split(queries) * (self.width // self.heads) ** -0.5
         score, gather = (self._score_raw, self._gather_raw) if few else (self._score, self._gather)
 
-        # The softmax is divided by its sum only after the values are gathered, which saves passes over all pairs.
         # Padding has values of zero, so an empty sequence needs no care.
         scores = ops.cast(score(queries, sequence), "float32") + ops.where(mask, 0.0, -1e30)[:, None, None]
-        top = ops.max(scores, axis=-1)
-        if own is not None:
-            own_scores = ops.cast(ops.sum(queries * self._split(project(own, self.key)), axis=-1), "float32")
-            top = ops.maximum(top, ops.swapaxes(own_scores, 1, 2))
-        weights = ops.exp(scores - ops.stop_gradient(top)[..., None])
-        context = ops.cast(gather(ops.cast(weights, sequence.dtype), sequence), "float32")
-        total = ops.swapaxes(ops.sum(weights, axis=-1), 1, 2)
-        if own is not None:
-            own_weights = ops.exp(own_scores - ops.stop_gradient(ops.swapaxes(top, 1, 2)))
-            context += own_weights[..., None] * ops.cast(self._split(project(own, self.value)), "float32")
-            total += own_weights
-        context = ops.cast(context / total[..., None], sequence.dtype)
+        if own is None:
+            context = gather(ops.cast(softmax(scores), sequence.dtype), sequence)
+        else:
+            own_scores = ops.sum(queries * self._split(project(own, self.key)), axis=-1, keepdims=True)
+            scores = ops.concatenate([ops.swapaxes(ops.cast(own_scores, "float32"), 1, 2), scores], axis=-1)
+            own_weights, weights = ops.split(ops.cast(softmax(scores), sequence.dtype), [1], axis=-1)
+            context = gather(weights, sequence) + ops.swapaxes(own_weights, 1, 2) * self._split(
+                project(own, self.value)
+            )
         return ops.reshape(context, (*ops.shape(context)[:2], self.width))
 
     def _score(self, queries: Tensor, sequence: Tensor) -> Tensor:
         """`[B, heads, Q, T]`."""
-        return ops.matmul(ops.swapaxes(queries, 1, 2), self._by_head(sequence, self.key))
+        keys = self._split(project(sequence, self.key))
+        return ops.matmul(ops.swapaxes(queries, 1, 2), ops.transpose(keys, (0, 2, 3, 1)))
 
     def _gather(self, weights: Tensor, sequence: Tensor) -> Tensor:
         """`[B, Q, heads, d / heads]`."""
-        return ops.transpose(ops.einsum("bhet,bhqt->bheq", self._by_head(sequence, self.value), weights), (0, 3, 1, 2))
+        values = self._split(project(sequence, self.value))
+        return ops.swapaxes(ops.matmul(weights, ops.swapaxes(values, 1, 2)), 1, 2)
 
     def _score_raw(self, queries: Tensor, sequence: Tensor) -> Tensor:
         return ops.einsum("bhqd,btd->bhqt", ops.einsum("bqhe,dhe->bhqd", queries, self._split(self.key)), sequence)
 
     def _gather_raw(self, weights: Tensor, sequence: Tensor) -> Tensor:
         return ops.einsum("bhqd,dhe->bqhe", ops.einsum("bhqt,btd->bhqd", weights, sequence), self._split(self.value))
-
-    def _by_head(self, sequence: Tensor, kernel: Tensor) -> Tensor:
-        """`[B, heads, d / heads, T]`. With events last, no product in the gradient transposes the pairs."""
-        return ops.transpose(self._split(project(sequence, kernel)), (0, 2, 3, 1))
 
     def _split(self, tensor: Tensor) -> Tensor:
         return ops.reshape(tensor, (*ops.shape(tensor)[:-1], self.heads, self.width // self.heads))

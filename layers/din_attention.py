@@ -73,25 +73,33 @@ class DinAttention(MaskedLayer):
         candidate_mask: Tensor | None = None,
         training: bool = False,
     ) -> Tensor:
-        sequence, mask = zero_padding(sequence, mask), ops.cast(mask, "bool")[:, None, :]
-        hidden = self._first_layer(candidates, sequence)
-        real = mask if candidate_mask is None else ops.logical_and(mask, candidate_mask[..., None])
+        sequence, mask = zero_padding(sequence, mask), ops.cast(mask, "bool")
+        count, length = candidates.shape[1], sequence.shape[1]
+        few = count is not None and length is not None and count < length
+        hidden = self._first_layer(candidates, sequence, few)
+        real = mask[:, None] if candidate_mask is None else ops.logical_and(mask[:, None], candidate_mask[..., None])
+        real = ops.swapaxes(real, 1, 2) if few else real
         for activation, layer in zip(self.activations, self.later_layers, strict=True):
             arguments = {"mask": real, "training": training} if isinstance(activation, Dice) else {}
             hidden = layer(activation(hidden, **arguments))
         scores = ops.squeeze(hidden, -1)
-        return ops.matmul(masked_softmax(scores, mask) if self.softmax else scores, sequence)
+        scores = ops.swapaxes(scores, 1, 2) if few else scores
+        return ops.matmul(masked_softmax(scores, mask[:, None]) if self.softmax else scores, sequence)
 
-    def _first_layer(self, candidates: Tensor, sequence: Tensor) -> Tensor:
-        """`[B, C, T, hidden]`, from one product of the longer side with the weights scaled by the shorter."""
+    def _first_layer(self, candidates: Tensor, sequence: Tensor, few: bool) -> Tensor:
+        """One product of the longer side with the weights scaled by the shorter.
+
+        It is `[B, T, C, hidden]` for `few` candidates, and `[B, C, T, hidden]` otherwise.
+        """
         query, key, difference, product = ops.split(self.kernel, 4)
         query, key = query + difference, key - difference
-        count, length = candidates.shape[1], sequence.shape[1]
-        if count is not None and length is not None and count < length:
-            pairs = ops.einsum("btd,bcdh->bcth", sequence, candidates[..., None] * product + key)
-            return pairs + (project(candidates, query) + self.bias)[:, :, None]
+        if few:
+            scaled = candidates[:, :, None] * ops.transpose(product) + ops.transpose(key)
+            return ops.einsum("btd,bchd->btch", sequence, scaled) + (project(candidates, query) + self.bias)[:, None]
         scaled = ops.swapaxes(sequence, 1, 2)[..., None] * product[:, None] + query[:, None]
-        return ops.einsum("bcd,bdth->bcth", candidates, scaled) + (project(sequence, key) + self.bias)[:, None]
+        # The events' own term is one more row, which saves a pass over all pairs.
+        scaled = ops.concatenate([scaled, (project(sequence, key) + self.bias)[:, None]], axis=1)
+        return ops.einsum("bcd,bdth->bcth", ops.pad(candidates, [[0, 0], [0, 0], [0, 1]], constant_values=1), scaled)
 
     def compute_output_shape(self, candidates_shape: Shape) -> Shape:
         return candidates_shape

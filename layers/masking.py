@@ -1,5 +1,6 @@
 """Operations on padded sequences."""
 
+import contextlib
 import warnings
 
 import keras
@@ -16,17 +17,28 @@ class MaskedLayer(keras.layers.Layer):
 
 
 def zero_padding(sequence: Tensor, mask: Tensor) -> Tensor:
-    """Selects rather than multiplies, so that even NaN in the padding goes."""
-    return ops.where(ops.expand_dims(ops.cast(mask, "bool"), -1), sequence, ops.zeros((), sequence.dtype))
+    """Selects rather than multiplies, so that even NaN in the padding goes.
+
+    Each layer guards itself, so the result remembers its mask: no compiler sees that a second pass changes nothing.
+    """
+    if getattr(sequence, "_zeroed_by", None) is mask:
+        return sequence
+    zeroed = ops.where(ops.expand_dims(ops.cast(mask, "bool"), -1), sequence, ops.zeros((), sequence.dtype))
+    with contextlib.suppress(AttributeError):  # some backends' tensors take no attributes
+        zeroed._zeroed_by = mask
+    return zeroed
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     """A softmax over the last axis, in float32. Where nothing is valid it gives zeros, not a mean of the padding."""
     mask = ops.cast(mask, "bool")
-    masked = ops.where(mask, ops.cast(scores, "float32"), -1e30)
-    with warnings.catch_warnings(action="ignore"):  # Keras warns of a single event, which is ordinary here
-        weights = ops.softmax(masked)
+    weights = softmax(ops.where(mask, ops.cast(scores, "float32"), -1e30))
     return ops.cast(weights * ops.cast(mask, "float32"), scores.dtype)
+
+
+def softmax(scores: Tensor) -> Tensor:
+    with warnings.catch_warnings(action="ignore"):  # Keras warns of a single event, which is ordinary here
+        return ops.softmax(scores)
 
 
 def masked_mean(sequence: Tensor, mask: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from zoo.layers.arguments import Shape, Tensor
@@ -46,15 +47,23 @@ class EventTokens(keras.layers.Layer):
             self.rank = self.add_weight(name="rank", shape=(len(_RANK_STEPS), shape[1]), initializer="zeros")
 
     def call(self, items: Tensor, feedback: Tensor, age: Tensor, event: Tensor | None = None) -> Tensor:
-        parts = [ops.relu(feedback) * _FEEDBACK_SCALE, *([ops.relu(-feedback)] if self.gaps else [])]
-        if self.position == "age":
-            # Comparisons, not a logarithm, whose rounding differs between runtimes and would move ages across steps.
-            parts.append(ops.cast(ops.cast(age, "float32")[..., None] >= _AGE_STEPS, self.compute_dtype))
-        code = ops.concatenate(parts, axis=-1)
-        gate, shift = 1 + project(code, self.gate), project(code, self.shift)
+        code = ops.concatenate(
+            [ops.relu(feedback) * _FEEDBACK_SCALE, *([ops.relu(-feedback)] if self.gaps else [])], -1
+        )
+        # Comparisons, not a logarithm, whose rounding differs between runtimes and would move ages across steps.
+        passed = ops.sum(ops.cast(ops.cast(age, "float32")[:, None] >= _AGE_STEPS[:, None], "int32"), axis=1)
+        gate, shift = self._embed(code, passed, self.gate, 1), self._embed(code, passed, self.shift, 0)
         if event is not None:
             gate, shift = gate + project(event, self.event_gate), shift + event
         return items * gate + shift + self._embed_ranks(ops.arange(ops.shape(age)[1])[:, None], items.shape[-1])
+
+    def _embed(self, feedback: Tensor, passed: Tensor, kernel: Tensor, offset: float) -> Tensor:
+        """`offset + code kernel`. Looking up the sum of the steps that an age has passed is faster than the product."""
+        of_feedback, of_steps = ops.split(kernel, [feedback.shape[-1]])
+        if self.position != "age":
+            return project(feedback, of_feedback) + offset
+        sums = ops.pad(ops.cumsum(ops.cast(of_steps, "float32"), axis=0), [[1, 0], [0, 0]]) + offset
+        return project(feedback, of_feedback) + tf.gather(ops.cast(sums, self.compute_dtype), passed)
 
     def _embed_ranks(self, ranks: Tensor, width: int) -> Tensor:
         if self.position == "age":

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from zoo.layers import Projection
 from zoo.layers.arguments import Shape, Tensor
 from zoo.layers.projection import project
+
+_MANY_CANDIDATES = 32
 
 
 class Head(keras.layers.Layer):
@@ -40,19 +43,35 @@ class Head(keras.layers.Layer):
         self.bias = self.add_weight(name="bias", shape=(units,), initializer="zeros")
 
     def call(self, candidates: Tensor, interests: list[Tensor], features: list[Tensor]) -> Tensor:
-        products = [
-            candidates * (part[:, None] if len(part.shape) == 2 else part)
-            for part in interests
-            if part.shape[-1] == candidates.shape[-1]
-        ]
-        dots = [ops.sum(product, axis=-1, keepdims=True) for product in products]
-        parts = [candidates, *interests, *features, *products, *dots]
-        shared, own = (ops.concatenate([part for part in parts if len(part.shape) == rank], -1) for rank in (2, 3))
-
-        shared_kernel, own_kernel = ops.split(self.kernel, [shared.shape[-1]])
-        hidden = project(own, own_kernel) + (ops.matmul(shared, shared_kernel) + self.bias)[:, None]
+        hidden = self._first_layer(candidates, interests, features)
         inputs = self._mix_experts(hidden) if self.experts else [self.dropout(ops.relu(hidden))]
         return ops.concatenate([tower(each) for tower, each in zip(self.towers, inputs, strict=True)], axis=-1)
+
+    def _first_layer(self, candidates: Tensor, interests: list[Tensor], features: list[Tensor]) -> Tensor:
+        """The kernel's rows are for the shared parts, then the candidates' own, the products and the dot products."""
+        (_, count, dim), parts = candidates.shape, [candidates, *interests, *features]
+        shared, own = ([part for part in parts if len(part.shape) == rank] for rank in (2, 3))
+        factors = [part for part in interests if part.shape[-1] == dim]
+        shared = ops.concatenate(shared, axis=-1)
+        shared_kernel, kernel = ops.split(self.kernel, [shared.shape[-1]])
+        start = (ops.matmul(shared, shared_kernel) + self.bias)[:, None]
+        if count is not None and count < _MANY_CANDIDATES:
+            products = [candidates * (part[:, None] if len(part.shape) == 2 else part) for part in factors]
+            dots = [ops.sum(product, axis=-1, keepdims=True) for product in products]
+            return project(ops.concatenate([*own, *products, *dots], axis=-1), kernel) + start
+
+        # A product with a shared factor is linear in the candidate, so it goes into a kernel for each request.
+        ends = np.cumsum([dim, sum(part.shape[-1] for part in own[1:]), len(factors) * dim]).tolist()
+        folded, rest, product_rows, dot_rows = ops.split(kernel, ends)
+        inputs, kernels = own[1:], [rest]
+        for place, factor in enumerate(factors):
+            rows = product_rows[place * dim : (place + 1) * dim] + dot_rows[place]
+            if len(factor.shape) == 2:
+                folded += factor[..., None] * rows
+            else:
+                inputs, kernels = [*inputs, candidates * factor], [*kernels, rows]
+        hidden = ops.matmul(candidates, folded) + start
+        return hidden + project(ops.concatenate(inputs, axis=-1), ops.concatenate(kernels)) if inputs else hidden
 
     def _mix_experts(self, hidden: Tensor) -> list[Tensor]:
         """The first layer holds, for each expert, its units and then its score in each label's gate."""

@@ -7,7 +7,6 @@ from keras import ops
 
 from zoo.features.base import FIRST_ID
 from zoo.layers.arguments import Tensor
-from zoo.layers.masking import zero_padding
 from zoo.models.fields import EmbeddedHistory
 from zoo.spec import Spec
 
@@ -40,12 +39,13 @@ def count(history: dict[str, Any], candidates: dict[str, Tensor], spec: Spec) ->
         `[B, k]` for each scope, with the time since the latest event; and `[B, C, k]` for the events that share
         the candidate's item, one of its categories, or its rarest tag.
     """
-    age, mask, counted = ops.cast(history["age"], "float32"), history["mask"], _counted(history)
-    within = ops.logical_and(age[..., None] < _SCOPES[:, 0], _ranks(age)[:, None] < _SCOPES[:, 1])
-    by_rank = ops.ones_like(age)[..., None] * _RANK_FADINGS ** _ranks(age)[:, None]
-    scopes = ops.concatenate([ops.cast(within, "float32"), by_rank, 1 / (1 + age[..., None] / _AGE_FADINGS)], axis=-1)
-    scoped = scopes[..., :_MATCHED_SCOPES, None] * counted[:, :, None, :]
-    idle = ops.clip(ops.log1p(ops.where(mask[:, :1], age[:, :1], 0) / 1000) - _IDLE_STEPS, 0, 1)
+    age, counted = ops.cast(history["age"], "float32")[:, None], _counted(history)
+    ranks = _ranks(history["age"])
+    within = ops.logical_and(age < _SCOPES[:, :1], ranks < _SCOPES[:, 1:])
+    by_rank = ops.ones_like(age) * _RANK_FADINGS[:, None] ** ranks
+    scopes = ops.concatenate([ops.cast(within, "float32"), by_rank, 1 / (1 + age / _AGE_FADINGS[:, None])], axis=1)
+    scoped = _scope(counted, scopes[:, :_MATCHED_SCOPES])
+    idle = ops.clip(ops.log1p(age[..., 0] / 1000) - _IDLE_STEPS, 0, 1)
 
     matched = []
     for name, encoding in spec.encodings["items"].items():
@@ -54,13 +54,13 @@ def count(history: dict[str, Any], candidates: dict[str, Tensor], spec: Spec) ->
         ids, past = candidates[name], history["items"][name][:, None]
         if encoding.shape:
             ids = ops.max(ids, axis=-1)
-            same = ops.any(ops.equal(ids[..., None, None], past), axis=-1)
-        else:
-            same = ops.equal(ids[..., None], past)
-        same = ops.logical_and(same, ids[..., None] >= FIRST_ID)  # two unknown ids are not the same id
-        matched.append(ops.einsum("bct,btsk->bcsk", ops.cast(same, "float32"), scoped))
-    overall = ops.concatenate([_describe(ops.einsum("bts,btk->bsk", scopes, counted), spec), idle], axis=-1)
-    return [overall, _describe(ops.concatenate(matched, axis=2), spec)]
+        ids = ops.where(ids >= FIRST_ID, ids, ops.full((), -1, ids.dtype))[
+            ..., None
+        ]  # two unknown ids are not the same
+        same = ops.any(ops.equal(ids[..., None], past), axis=-1) if encoding.shape else ops.equal(ids, past)
+        matched.append(ops.matmul(ops.cast(same, "float32"), scoped))
+    overall = ops.reshape(ops.matmul(scopes, ops.swapaxes(counted, 1, 2)), (-1, scopes.shape[1] * counted.shape[1]))
+    return [ops.concatenate([_describe(overall, spec), idle], axis=-1), _describe(ops.concatenate(matched, -1), spec)]
 
 
 def count_alike(history: dict[str, Any], items: Tensor, ids: Tensor, candidates: Tensor, spec: Spec) -> Tensor:
@@ -68,17 +68,20 @@ def count_alike(history: dict[str, Any], items: Tensor, ids: Tensor, candidates:
 
     `items` and `candidates` are those vectors, and `ids` are the candidates' item ids.
     """
-    likeness = (1 + ops.matmul(_unit(candidates), ops.swapaxes(_unit(items), 1, 2))) / 2
+    items = ops.cast(items, "float32")
+    candidates = ops.cast(candidates, "float32")
+    # The products are scaled, not the items, of which that would make a copy.
+    products = ops.matmul(candidates * _inverse_length(candidates)[..., None], ops.swapaxes(items, 1, 2))
+    likeness = 0.5 + products * (_inverse_length(items) / 2)[:, None]
     # Unknown items share one vector, which does not make them alike.
     known = ops.logical_or(ids[..., None] >= FIRST_ID, history["items"][spec.schema.item_id.name][:, None] >= FIRST_ID)
     likeness = ops.square(ops.where(known, likeness, 0))
-    counted, fadings = _counted(history), _LIKENESS_FADINGS[:, None, None] ** _ranks(items)[:, None]
-    faded = ops.concatenate([counted * fading for fading in ops.unstack(fadings, len(_LIKENESS_FADINGS))], axis=-1)
+    faded = _scope(_counted(history), (_LIKENESS_FADINGS[:, None] ** _ranks(items))[None])
     counts = []
     for factor in _LIKENESS_FACTORS:
         likeness = ops.square(likeness)
-        counts += ops.split(factor * ops.matmul(likeness, faded), len(_LIKENESS_FADINGS), axis=-1)
-    return _describe(ops.stack(counts, axis=2), spec)
+        counts.append(factor * ops.matmul(likeness, faded))
+    return _describe(ops.concatenate(counts, axis=-1), spec)
 
 
 def lean(history: dict[str, Any], items: Tensor, spec: Spec) -> list[Tensor]:
@@ -86,10 +89,10 @@ def lean(history: dict[str, Any], items: Tensor, spec: Spec) -> list[Tensor]:
 
     A click from a user who clicks on everything says little about the item.
     """
-    positives, negatives = ops.split(_counted(history)[..., 1:], 2, axis=-1)
+    positives, negatives = ops.split(_counted(history)[:, 1:], 2, axis=1)
     seen = positives + negatives
-    mean = (ops.sum(positives, 1) + _prior(spec)) / (ops.sum(seen, 1) + _PRIOR_EVENTS)
-    weights = ops.swapaxes(positives - seen * mean[:, None], 1, 2)
+    mean = (ops.sum(positives, -1) + _prior(spec)) / (ops.sum(seen, -1) + _PRIOR_EVENTS)
+    weights = positives - seen * mean[..., None]
     weights *= 2 * ops.rsqrt(ops.sum(weights**2, axis=-1, keepdims=True) + 1)
     return ops.unstack(ops.matmul(ops.cast(weights, items.dtype), items), axis=1)
 
@@ -107,19 +110,26 @@ def pool(history: EmbeddedHistory) -> list[Tensor]:
 
 
 def _counted(history: dict[str, Any]) -> Tensor:
-    """For each event: itself, then each label's share for it, then against it. Missing feedback is neither."""
-    feedback = ops.cast(history["feedback"], "float32")
-    parts = [ops.ones_like(feedback[..., :1]), ops.relu(feedback), ops.where(feedback < 0, 0, 1 - feedback)]
-    return zero_padding(ops.concatenate(parts, axis=-1), history["mask"])
+    """For each event: itself, then each label's share for it, then against it. Missing feedback is neither.
+
+    It is `[B, k, T]`: a CPU's vector instructions need a long last axis.
+    """
+    feedback = ops.swapaxes(ops.cast(history["feedback"], "float32"), 1, 2)
+    parts = [ops.ones_like(feedback[:, :1]), ops.relu(feedback), ops.where(feedback < 0, 0, 1 - feedback)]
+    return ops.where(history["mask"][:, None], ops.concatenate(parts, axis=1), 0)
+
+
+def _scope(counted: Tensor, scopes: Tensor) -> Tensor:
+    """`[B, T, scopes * k]`: what is counted, under each of the `[B, scopes, T]` weights in turn."""
+    return ops.swapaxes(ops.concatenate([counted * each for each in ops.split(scopes, scopes.shape[1], 1)], 1), 1, 2)
 
 
 def _ranks(events: Tensor) -> Tensor:
     return ops.cast(ops.arange(ops.shape(events)[1]), "float32")
 
 
-def _unit(vectors: Tensor) -> Tensor:
-    vectors = ops.cast(vectors, "float32")
-    return vectors * ops.rsqrt(ops.sum(vectors**2, axis=-1, keepdims=True) + 1e-4)
+def _inverse_length(vectors: Tensor) -> Tensor:
+    return ops.rsqrt(ops.sum(ops.square(vectors), axis=-1) + 1e-4)
 
 
 def _prior(spec: Spec) -> np.ndarray:
@@ -129,9 +139,9 @@ def _prior(spec: Spec) -> np.ndarray:
 
 
 def _describe(counts: Tensor, spec: Spec) -> Tensor:
-    """`[..., scopes, 1 + 2 * labels]` counts to `[..., k]` values, which are 0 where nothing was counted."""
-    prior = _prior(spec)
-    positives, negatives = ops.split(counts[..., 1:], 2, axis=-1)
+    """`[..., scopes * (1 + 2 * labels)]` counts to as many values, which are 0 where nothing was counted."""
+    prior, shape = _prior(spec), ops.shape(counts)
+    counts = ops.reshape(counts, (-1, 1 + 2 * len(prior)))
+    positives, negatives = ops.split(counts[:, 1:], 2, axis=-1)
     odds = ops.log1p(positives / prior) - ops.log1p(negatives / (_PRIOR_EVENTS - prior))
-    values = ops.concatenate([ops.log1p(counts[..., : 1 + len(prior)]), odds], axis=-1) / 2
-    return ops.reshape(values, (*ops.shape(values)[:-2], values.shape[-2] * values.shape[-1]))
+    return ops.reshape(ops.concatenate([ops.log1p(counts[:, : 1 + len(prior)]), odds], axis=-1) / 2, shape)
