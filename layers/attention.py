@@ -59,7 +59,8 @@ class Attention(MaskedLayer):
         else:
             own_scores = ops.sum(queries * self._split(project(own, self.key)), axis=-1, keepdims=True)
             scores = ops.concatenate([ops.swapaxes(ops.cast(own_scores, "float32"), 1, 2), scores], axis=-1)
-            own_weights, weights = ops.split(ops.cast(softmax(scores), sequence.dtype), [1], axis=-1)
+            weights = ops.cast(softmax(scores), sequence.dtype)
+            own_weights, weights = weights[..., :1], weights[..., 1:]
             context = gather(weights, sequence) + ops.swapaxes(own_weights, 1, 2) * self._split(
                 project(own, self.value)
             )

@@ -12,6 +12,8 @@ from zoo.layers.projection import Projection
 
 _LAST_TIME_BUCKET = 128
 _TIME_BUCKET_WIDTH = 0.301
+_UNSEEN = -1e4  # whose SiLU is 0
+_BANDS, _NARROWEST_BAND = 4, 64
 
 
 @keras.saving.register_keras_serializable(package="zoo")
@@ -61,9 +63,10 @@ class HstuEncoder(MaskedLayer):
         sequence, ages = zero_padding(sequence, mask), ops.where(mask, ages, ops.zeros((), ages.dtype))
         rank = ops.arange(ops.shape(mask)[1])
         to_candidates = self._relate((rank + 1)[None], ages[:, None], mask)
-        to_events = (
-            self._relate(rank - rank[:, None], ages[:, None] - ages[:, :, None], mask) if self.blocks[1:] else None
-        )
+        to_events = [
+            self._relate(rank[seen] - rank[rows, None], ages[:, None, seen] - ages[:, rows, None], mask[:, seen])
+            for rows, seen in (_bands(sequence.shape[1]) if self.blocks[1:] else [])
+        ]
         for block in self.blocks:
             relation = None if block is self.blocks[-1] else to_events
             candidates, sequence = block(candidates, sequence, to_candidates, relation, training=training)
@@ -77,6 +80,14 @@ class HstuEncoder(MaskedLayer):
 
     def compute_output_spec(self, candidates: Tensor, *args: Any, **kwargs: Any) -> keras.KerasTensor:
         return keras.KerasTensor(candidates.shape, self.compute_dtype)
+
+
+def _bands(length: int | None) -> list[tuple[slice, slice]]:
+    """Runs of events, each with the events that it can see. Skipping newer runs spares most of the masked half."""
+    if length is None or length < 2 * _NARROWEST_BAND:
+        return [(slice(None), slice(None))]
+    size = -(-length // min(length // _NARROWEST_BAND, _BANDS))
+    return [(slice(start, start + size), slice(start, None)) for start in range(0, length, size)]
 
 
 class HstuBlock(MaskedLayer):
@@ -108,7 +119,11 @@ class HstuBlock(MaskedLayer):
         context = self._attend(own_query, key, value, *to_candidates) + itself * own_value
         candidates += self._change(context, own_gate, training)
         if to_events is not None:
-            sequence += self._change(self._attend(query, key, value, *to_events), gate, training)
+            bands = [
+                self._attend(query[:, :, rows], key[:, :, seen], value[:, :, seen], *relation)
+                for (rows, seen), relation in zip(_bands(sequence.shape[1]), to_events, strict=True)
+            ]
+            sequence += self._change(ops.concatenate(bands, axis=2), gate, training)
         return candidates, sequence
 
     def _project(self, tokens: Tensor) -> list[Tensor]:
@@ -120,9 +135,9 @@ class HstuBlock(MaskedLayer):
     def _attend(
         self, query: Tensor, key: Tensor, value: Tensor, distance: Tensor, bucket: Tensor, seen: Tensor
     ) -> Tensor:
-        bias = ops.take(self.position, distance) + ops.take(self.time, bucket)
-        weights = ops.silu(ops.matmul(query, ops.swapaxes(key, 2, 3)) + bias[:, None])
-        return ops.matmul(weights * ops.cast(seen, weights.dtype)[:, None], value)
+        # The heads share the bias, so it is the cheaper place for the mask.
+        bias = ops.where(seen, ops.take(self.position, distance) + ops.take(self.time, bucket), _UNSEEN)
+        return ops.matmul(ops.silu(ops.matmul(query, ops.swapaxes(key, 2, 3)) + bias[:, None]), value)
 
     def _change(self, context: Tensor, gate: Tensor, training: bool) -> Tensor:
         batch, _, count, _ = ops.shape(context)

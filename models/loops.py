@@ -32,8 +32,8 @@ class Loops(keras.Model):
         super().__init__(**kwargs)
         self._shuffle_seed = shuffle_seed
 
-    def start_fit(self, batches: Batches) -> None:
-        """Called before the training step is made."""
+    def start_fit(self, batches: Batches, steps: int) -> None:
+        """Called before the training step is made, with the most steps that will follow."""
 
     def start_epoch(self) -> None:
         """Called before an epoch's first step."""
@@ -69,7 +69,7 @@ class Loops(keras.Model):
             validation_freq = range(0, epochs + 1, validation_freq)
 
         self._aim(callbacks)
-        self.start_fit(x)
+        self.start_fit(x, steps * (epochs - initial_epoch))
         self.make_train_function()
         self.stop_training = False
         callbacks.on_train_begin()
@@ -110,9 +110,10 @@ class Loops(keras.Model):
         x = x.undivided if self.listwise else x
         callbacks = self._callback_list(callbacks, verbose, steps or len(x))
         outcomes: dict[str, list[np.ndarray]] = {name: [] for name in self.spec.targets}
+        measure = self.traced_for(self.measure_batch, x, steps or len(x))
 
         def step(batch: Batch) -> dict[str, Any]:
-            logs, scores = self.measure_batch(batch)
+            logs, scores = measure(batch)
             for name, pairs in outcomes.items():
                 pairs.append(np.stack([batch[1][name], scores[name], batch[2]])[:, batch[2] > 0])
             return logs
@@ -138,7 +139,12 @@ class Loops(keras.Model):
         x = self._accept(x, unsupported)
         callbacks = self._callback_list(callbacks, verbose, len(x))
         callbacks.on_predict_begin()
-        steps = _steps("predict", lambda batch: {"outputs": self.predict_on_batch(batch[0])}, x, callbacks)
+        score = self.traced_for(self.predict_step, x, len(x))
+
+        def step(batch: Batch) -> dict[str, Any]:
+            return {"outputs": {name: values.numpy() for name, values in score(batch[:1]).items()}}
+
+        steps = _steps("predict", step, x, callbacks)
         outputs = [logs["outputs"] for logs in steps]
         callbacks.on_predict_end()
         return {name: x.in_log_order([output[name] for output in outputs]) for name in self.spec.targets}
@@ -149,6 +155,10 @@ class Loops(keras.Model):
 
     def measure_batch(self, batch: Batch) -> tuple[dict[str, Any], dict[str, Any]]:
         """Updates the metrics, and returns them with the scores."""
+        raise NotImplementedError
+
+    def traced_for(self, step: Callable[..., Any], batches: Batches, steps: int) -> Callable[..., Any]:
+        """A method that scores a batch, in the form that suits so many of these."""
         raise NotImplementedError
 
     def _train_batch(self, batch: Batch) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A ranker's compiled steps."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -22,8 +23,8 @@ tf.get_logger().addFilter(lambda record: not re.search(r"(Trainer\.|_sum_slices)
 class Trainer(Loops):
     """A model with embedding `tables`, whose steps cost the same however large those are.
 
-    The forward pass, the backward pass and the dense update can be one XLA program. The tables' update
-    follows outside it, because the number of distinct rows differs from batch to batch.
+    The forward and backward passes can be an XLA program for each batch shape. The dense update is another, which all
+    shapes share. The tables' update stays outside XLA, because the number of distinct rows differs from batch to batch.
     """
 
     jit_compile: bool
@@ -61,7 +62,7 @@ class Trainer(Loops):
                 yes-or-no label. The scores stay calibrated.
             table_optimizer: For the embedding tables. It gets each row of the batch once, with its gradient summed
                 over the examples, so that a rare id learns as fast at any batch size.
-            jit_compile: Compile the training step with XLA, once for each batch shape. "auto" does so on a GPU, and
+            jit_compile: Compile the steps with XLA, once for each batch shape. "auto" does so on a GPU, and
                 for a period that is large enough to repay it.
             **kwargs: As for `keras.Model.compile`. `steps_per_execution` has no effect.
         """
@@ -76,14 +77,14 @@ class Trainer(Loops):
         self._objective = Objective(self.spec.targets, **given)
         super().compile(optimizer, jit_compile=not kwargs.get("run_eagerly") and jit_compile, **kwargs)
         self._compile_config.config.update(given, table_optimizer=self.table_optimizer, jit_compile=jit_compile)
-        self._jit_if_large = jit_compile == "auto"
+        self._jit_always, self._jit_if_large = self.jit_compile, jit_compile == "auto" and not self.run_eagerly
 
         self.listwise = self._objective.listwise
         self.optimizer.build(self._dense_weights())
         self.table_optimizer.build(self.tables.trainable_weights)
         self._average = WeightAverage(self._dense_weights())
         self._trace_training()
-        self._measure_step = self._traced(self._measure)
+        self._traced_once = functools.cache(self._traced)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
@@ -93,7 +94,8 @@ class Trainer(Loops):
         return [*super().metrics, *(self._objective.metrics if self.compiled else [])]
 
     def train_step(self, data: Batch) -> dict[str, Tensor]:
-        ids, slices = self._dense_step(data)
+        dense, ids, slices = self._gradient_step(data)
+        self._dense_step(dense)
         if tables := self.tables.trainable_weights:
             # An adaptive optimiser given the same row many times takes far too large a step.
             rows, places = zip(*map(tf.unique, ids), strict=True)
@@ -112,10 +114,16 @@ class Trainer(Loops):
         return self._scores(self(data[0], training=False))
 
     def measure_batch(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        return self._measure_step(batch)
+        inputs, labels, weights = batch
+        logits = self(inputs, training=False)
+        self._total_loss(labels, logits, weights)
+        return self.get_metrics_result(), self._scores(logits)
 
-    def start_fit(self, batches: Batches) -> None:
-        if self._jit_if_large and not (self.jit_compile or self.run_eagerly) and batches.repays_compilation:
+    def traced_for(self, step: Callable[..., Any], batches: Batches, steps: int) -> Callable[..., Any]:
+        return self._traced_once(step, self._wants_jit(batches, steps))
+
+    def start_fit(self, batches: Batches, steps: int) -> None:
+        if not self.jit_compile and self._wants_jit(batches, steps):
             self.jit_compile = True
             self._trace_training()
 
@@ -135,13 +143,17 @@ class Trainer(Loops):
             step = self._traced(self.predict_step)
             self.predict_function = lambda batches: step(batches[0])
 
+    def _wants_jit(self, batches: Batches, steps: int) -> bool:
+        return self._jit_always or (self._jit_if_large and batches.repays_compilation(steps))
+
     def _trace_training(self) -> None:
+        self._gradient_step = self._traced(self._gradients, self.jit_compile)
         self._dense_step = self._traced(self._update_dense, self.jit_compile)
         self._sum_slices = self._traced(_sum_slices, self.jit_compile)
         self.train_function = None
 
-    def _update_dense(self, batch: Batch) -> tuple[list[Tensor], list[Tensor]]:
-        """Updates the dense weights and the metrics. Returns each table's looked-up ids, and their gradients."""
+    def _gradients(self, batch: Batch) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        """Updates the metrics. Returns the dense gradients, each table's looked-up ids, and their gradients."""
         inputs, labels, weights = batch
         with tf.GradientTape() as tape:
             total = self._total_loss(labels, self(inputs, labels=labels, training=True), weights)
@@ -155,15 +167,12 @@ class Trainer(Loops):
             scale = self.optimizer.scale_loss(1.0)
             slices = [tf.where(tf.math.is_finite(values), values / scale, 0.0) for values in slices]
         # A look-up in a dense weight gives a slice for each use, which Adam would square before summing.
-        self.optimizer.apply([each if each is None else tf.convert_to_tensor(each) for each in gradients], dense)
-        self._average.update()
-        return [gradient.indices for gradient in sparse], slices
+        gradients = [each if each is None else tf.convert_to_tensor(each) for each in gradients]
+        return gradients, [gradient.indices for gradient in sparse], slices
 
-    def _measure(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        inputs, labels, weights = batch
-        logits = self(inputs, training=False)
-        self._total_loss(labels, logits, weights)
-        return self.get_metrics_result(), self._scores(logits)
+    def _update_dense(self, gradients: list[Tensor]) -> None:
+        self.optimizer.apply(gradients, self._dense_weights())
+        self._average.update()
 
     def _scores(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
         return {name: target.score(outputs[name]) for name, target in self.spec.targets.items()}

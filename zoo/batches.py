@@ -175,10 +175,9 @@ class Batches:
         """Each batch has one of these numbers of rows, events and candidates."""
         return [bucket.shape for bucket in self._buckets]
 
-    @property
-    def repays_compilation(self) -> bool:
-        """Whether training on the period is work enough for XLA to save more time than it takes."""
-        return repays_compilation([bucket.shape for bucket, _ in self._plans])
+    def repays_compilation(self, steps: int) -> bool:
+        """Whether so many steps over the period are work enough for XLA to save more time than it takes."""
+        return repays_compilation([bucket.shape for bucket, _ in self._plans], steps)
 
     def longest_request(self) -> tuple[dict[str, Any], int]:
         """The inputs of a batch, and its row whose request has the period's longest history."""

@@ -39,7 +39,7 @@ def choose_shapes(
     shapes = np.array([(events, candidates) for events in widths for candidates in slots])
     events, candidates = shapes.T[..., None]
     fits = (events >= width) & (candidates >= np.minimum(count, batch_size) * whole)
-    cost = np.where(fits, frequency * np.ceil(count / candidates) * _row_cost(events, candidates), np.inf)
+    cost = np.where(fits, frequency * np.ceil(count / candidates) * row_cost(events, candidates), np.inf)
 
     chosen = [int(cost.sum(axis=1).argmin())]
     while len(chosen) < MAX_SHAPES:
@@ -51,13 +51,18 @@ def choose_shapes(
     return shapes[chosen][used], shape_of_kind[kind]
 
 
-def repays_compilation(batches: Sequence[tuple[int, int, int]]) -> bool:
-    """Whether an epoch of batches with these numbers of rows, events and candidates costs more than compiling them."""
+def repays_compilation(batches: Sequence[tuple[int, int, int]], steps: int) -> bool:
+    """Whether `steps` of an epoch's batches, each given by its shape, cost more than compiling those shapes.
+
+    Later epochs do not count, since early stopping makes their number unknown.
+    """
     rows, events, candidates = np.transpose(batches)
-    return bool((rows * _row_cost(events, candidates)).sum() > _COMPILE_COST * len(set(batches)))
+    work = (rows * row_cost(events, candidates)).mean() * min(steps, len(batches))
+    return bool(work > _COMPILE_COST * len(set(batches)))
 
 
-def _row_cost(events: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+def row_cost(events: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """The work of a request, or of a batch's row, in units of one event."""
     return events + candidates * (_CANDIDATE_COST + _PAIR_COST * events)
 
 
