@@ -77,7 +77,7 @@ class Head(keras.layers.Layer):
         """The first layer holds, for each expert, its units and then its score in each label's gate."""
         hidden = ops.reshape(hidden, (*ops.shape(hidden)[:2], self.experts, self.first_width + len(self.towers)))
         units, scores = ops.split(hidden, [self.first_width], axis=-1)
-        gates = ops.softmax(ops.swapaxes(scores, 2, 3))
+        gates = ops.cast(ops.softmax(ops.cast(ops.swapaxes(scores, 2, 3), "float32")), units.dtype)
         return ops.unstack(ops.matmul(gates, self.dropout(ops.relu(units))), axis=2)
 
 

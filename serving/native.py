@@ -21,6 +21,7 @@ AVAILABLE = sys.platform == "linux" and _LIBRARY.exists()
 class NativeResult(NamedTuple):
     scores: dict[str, np.ndarray]
     seconds: list[float]
+    peak_megabytes: int
 
 
 def run_natively(export: Path, arrays: Mapping[str, np.ndarray], repeat: int = 1) -> NativeResult:
@@ -46,4 +47,4 @@ def run_natively(export: Path, arrays: Mapping[str, np.ndarray], repeat: int = 1
         if finished.returncode:
             raise RuntimeError(f"TensorFlow's C++ runtime could not run {export}: {finished.stderr[-2000:]}")
         with np.load(folder / "outputs.npz") as outputs:
-            return NativeResult(dict(zip(labels, outputs.values(), strict=True)), json.loads(finished.stdout))
+            return NativeResult(dict(zip(labels, outputs.values(), strict=True)), **json.loads(finished.stdout))

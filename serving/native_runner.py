@@ -98,7 +98,9 @@ def main(folder: Path) -> None:
     feeds = dict(zip(job["feeds"], np.load(folder / "inputs.npz").values(), strict=True))
     outputs, seconds = _Session(job["library"], job["export"]).run(feeds, job["fetches"], job["repeat"])
     np.savez(folder / "outputs.npz", *outputs)
-    print(json.dumps(seconds))
+    # Not `getrusage`, which would count the memory of the process that started this one.
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
+    print(json.dumps({"seconds": seconds, "peak_megabytes": peak}))
 
 
 if __name__ == "__main__":

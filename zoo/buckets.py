@@ -7,9 +7,9 @@ import pandas as pd
 
 MAX_SHAPES = 6
 # Rough costs, in units of one history event passing through a model.
-_CANDIDATE_COST = 8.0
+_CANDIDATE_COST = 20.0
 _PAIR_COST = 0.1
-_COMPILE_COST = 1e6
+_COMPILE_COST = 1.5e6  # for each of the few epochs that a fit has
 
 
 def choose_shapes(
