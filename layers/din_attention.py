@@ -8,8 +8,10 @@ from keras import ops
 
 from zoo.layers.arguments import Shape, Tensor, require_positive
 from zoo.layers.dice import Dice
-from zoo.layers.masking import MaskedLayer, masked_softmax, zero_padding
+from zoo.layers.masking import MaskedLayer, group, masked_softmax, ungroup, zero_padding
 from zoo.layers.projection import Projection, project
+
+_PAIRS_AT_ONCE = 2**17
 
 
 @keras.saving.register_keras_serializable(package="zoo")
@@ -74,32 +76,42 @@ class DinAttention(MaskedLayer):
         training: bool = False,
     ) -> Tensor:
         sequence, mask = zero_padding(sequence, mask), ops.cast(mask, "bool")
-        count, length = candidates.shape[1], sequence.shape[1]
-        few = count is not None and length is not None and count < length
-        hidden = self._first_layer(candidates, sequence, few)
         real = mask[:, None] if candidate_mask is None else ops.logical_and(mask[:, None], candidate_mask[..., None])
-        real = ops.swapaxes(real, 1, 2) if few else real
-        for activation, layer in zip(self.activations, self.later_layers, strict=True):
-            arguments = {"mask": real, "training": training} if isinstance(activation, Dice) else {}
-            hidden = layer(activation(hidden, **arguments))
-        scores = ops.squeeze(hidden, -1)
-        scores = ops.swapaxes(scores, 1, 2) if few else scores
-        return ops.matmul(masked_softmax(scores, mask[:, None]) if self.softmax else scores, sequence)
-
-    def _first_layer(self, candidates: Tensor, sequence: Tensor, few: bool) -> Tensor:
-        """One product of the longer side with the weights scaled by the shorter.
-
-        It is `[B, T, C, hidden]` for `few` candidates, and `[B, C, T, hidden]` otherwise.
-        """
         query, key, difference, product = ops.split(self.kernel, 4)
         query, key = query + difference, key - difference
-        if few:
+
+        def pool(scores: Tensor) -> Tensor:
+            return ops.matmul(masked_softmax(scores, mask[:, None]) if self.softmax else scores, sequence)
+
+        # The first layer is one product of the longer side with the weights scaled by the shorter.
+        count, length = candidates.shape[1], sequence.shape[1]
+        if count is not None and length is not None and count < length:
             scaled = candidates[:, :, None] * ops.transpose(product) + ops.transpose(key)
-            return ops.einsum("btd,bchd->btch", sequence, scaled) + (project(candidates, query) + self.bias)[:, None]
+            hidden = ops.einsum("btd,bchd->btch", sequence, scaled) + (project(candidates, query) + self.bias)[:, None]
+            return pool(ops.swapaxes(self._score(hidden, ops.swapaxes(real, 1, 2), training), 1, 2))
+
         scaled = ops.swapaxes(sequence, 1, 2)[..., None] * product[:, None] + query[:, None]
         # The events' own term is one more row, which saves a pass over all pairs.
         scaled = ops.concatenate([scaled, (project(sequence, key) + self.bias)[:, None]], axis=1)
-        return ops.einsum("bcd,bdth->bcth", ops.pad(candidates, [[0, 0], [0, 0], [0, 1]], constant_values=1), scaled)
+
+        def pool_for(some: Tensor, real: Tensor = mask[:, None]) -> Tensor:
+            some = ops.pad(some, [[0, 0], [0, 0], [0, 1]], constant_values=1)
+            return pool(self._score(ops.einsum("bcd,bdth->bcth", some, scaled), real, training))
+
+        if training or count is not None:
+            return pool_for(candidates, real)
+        # An export takes any number of candidates, so it bounds its memory by taking them in turns.
+        batch, count, _ = ops.shape(candidates)
+        turns = (batch * count * ops.shape(mask)[1] - 1) // _PAIRS_AT_ONCE + 1
+        parts = ops.swapaxes(group(candidates, (count - 1) // turns + 1), 0, 1)
+        return ungroup(ops.swapaxes(ops.map(pool_for, parts), 0, 1), candidates)
+
+    def _score(self, hidden: Tensor, real: Tensor, training: bool) -> Tensor:
+        """From the first layer's outputs for pairs of a candidate and an event, of which some are `real`."""
+        for activation, layer in zip(self.activations, self.later_layers, strict=True):
+            arguments = {"mask": real, "training": training} if isinstance(activation, Dice) else {}
+            hidden = layer(activation(hidden, **arguments))
+        return ops.squeeze(hidden, -1)
 
     def compute_output_shape(self, candidates_shape: Shape) -> Shape:
         return candidates_shape

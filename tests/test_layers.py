@@ -18,6 +18,7 @@ from zoo.layers import (
     MaskedConv1D,
     SubspaceMixing,
 )
+from zoo.layers.masking import zero_padding
 
 LENGTHS = np.array([0, 1, 4, 7, 11])
 WIDTH = 12
@@ -114,6 +115,33 @@ class TestForAnyNumberOfCandidates:
             actual,
             lambda row, n: [reference.din_attention(layer, q, x["sequence"][row, :n]) for q in x["candidates"][row]],
         )
+
+
+def test_hstu_on_a_history_long_enough_to_be_cut_into_bands():
+    rng, lengths, layer = np.random.default_rng(0), [203, 70], HstuEncoder(length=150, heads=2, blocks=3)
+    candidates, sequence = (rng.normal(size=(2, size, WIDTH)).astype(np.float32) for size in (1, 203))
+    ages = np.cumsum(rng.integers(3, size=(2, 203)), axis=1)
+    actual = run(layer, candidates, sequence, ages, np.arange(203) < np.c_[lengths])
+    for row, n in enumerate(lengths):
+        expected = reference.hstu(layer, candidates[row, 0], sequence[row, :n], ages[row, :n])
+        np.testing.assert_allclose(actual[row, 0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 1001])
+def test_din_attention_takes_any_number_of_candidates_in_turns(count):
+    rng, layer = np.random.default_rng(0), DinAttention((6, 5), "dice")
+    candidates, sequence = (rng.normal(size=(2, size, WIDTH)).astype(np.float32) for size in (count, 200))
+    arrays = candidates, sequence, np.arange(200) < np.c_[[200, 9]]
+    expected = run(layer, *arrays)
+    signature = [tf.TensorSpec((None, None, *each.shape[2:]), each.dtype) for each in arrays]
+    np.testing.assert_allclose(tf.function(layer, input_signature=signature)(*arrays), expected, atol=1e-5)
+
+
+def test_a_sequence_that_was_zeroed_by_one_mask_is_zeroed_by_another():
+    x = inputs()
+    sequence = zero_padding(tf.constant(x["sequence"]), x["mask"])
+    shorter = x["mask"] & (np.arange(LENGTHS.max()) < 2)
+    np.testing.assert_array_equal(zero_padding(sequence, shorter), np.where(shorter[..., None], x["sequence"], 0))
 
 
 def test_encoder():

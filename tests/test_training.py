@@ -109,16 +109,37 @@ def test_a_step_updates_the_batchs_rows_alone_with_their_summed_gradients(ragged
 
 
 def test_xla_is_kept_for_a_period_that_repays_it_unless_the_user_has_chosen(tmp_path):
-    data = zoo.prepare(plain_log(20_000), SCHEMA, history=100)
+    data = zoo.prepare(plain_log(30_000), SCHEMA, history=100)
     free, told = (small(zoo.models.Pooling, data.spec, summaries=False) for _ in range(2))
     told.compile(jit_compile=False)
-    free.fit(data.valid, steps_per_epoch=1, verbose=0)
+    free.fit(data.valid, epochs=2, verbose=0)
+    free.fit(data.train, steps_per_epoch=1, verbose=0)
     assert not free.jit_compile
     free.save(tmp_path / "model.keras")
     free = keras.models.load_model(tmp_path / "model.keras")
     for model in (free, told):
-        model.fit(data.train, steps_per_epoch=1, verbose=0)
+        model.fit(data.train, verbose=0)
     assert (free.jit_compile, told.jit_compile) == (True, False)
+
+
+def test_scores_and_figures_are_the_same_under_xla(ragged):
+    model = randomise(small(BST, ragged.spec), scale=0.1)
+    scores, figures = zoo.predict(model, ragged.test), model.evaluate(ragged.test, verbose=0)
+    model.compile(jit_compile=True)
+    pd.testing.assert_frame_equal(zoo.predict(model, ragged.test), scores, atol=1e-6)
+    assert model.evaluate(ragged.test, verbose=0) == pytest.approx(figures, abs=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["mixed_bfloat16", "mixed_float16"])
+def test_mixed_precision_learns_as_full_precision_does(data, dtype):
+    losses = []
+    for each in ("float32", dtype):
+        keras.utils.set_random_seed(0)
+        model = small(zoo.models.BSTDIN, data.spec, experts=2, id_dropout=0, dtype=each)
+        losses.append(model.fit(data.train, epochs=3, verbose=0).history["loss"])
+    assert losses[0][-1] < 0.9 * losses[0][0]
+    assert losses[1] == pytest.approx(losses[0], rel=0.01)
+    assert {scores.dtype for scores in model(data.test[0][0]).values()} == {tf.float32}
 
 
 def test_training_reaches_the_unknown_rows(data):

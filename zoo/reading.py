@@ -9,6 +9,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -109,9 +110,10 @@ def _text_field(name: str) -> pa.Field:
 
 
 def _to_pandas(table: pa.Table) -> pd.DataFrame:
-    for place, field in enumerate(table.schema):
-        if b"untyped" in (field.metadata or {}):
-            table = table.set_column(place, field.name, _narrow(table.column(place)))
+    untyped = [place for place, field in enumerate(table.schema) if b"untyped" in (field.metadata or {})]
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        for place, column in zip(untyped, pool.map(_narrow, map(table.column, untyped)), strict=True):
+            table = table.set_column(place, table.field(place).name, column)
     log = table.to_pandas()
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_integer(column.type) and column.null_count and name in log:
@@ -135,6 +137,9 @@ def _narrow(text: pa.ChunkedArray) -> pa.ChunkedArray:
         return text.cast(pa.bool_())
     elif (all_match(_DECIMAL) and not all_match(_MAYBE_THOUSANDS)) or all_match(_WHOLE_WITH_COMMA):
         numbers = pc.replace_substring(text, ",", ".").cast(pa.float64())
-        if pc.count_distinct(numbers) == pc.count_distinct(pc.replace_substring_regex(text, r"\.0$", "")):
+        distinct = pc.count_distinct(numbers)
+        if distinct == pc.count(numbers) or distinct == pc.count_distinct(
+            pc.replace_substring_regex(pc.unique(text), r"\.0$", "")
+        ):
             return numbers
     return text
