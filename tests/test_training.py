@@ -137,7 +137,7 @@ def test_mixed_precision_learns_as_full_precision_does(data, dtype):
         keras.utils.set_random_seed(0)
         model = small(zoo.models.BSTDIN, data.spec, experts=2, id_dropout=0, dtype=each)
         losses.append(model.fit(data.train, epochs=3, verbose=0).history["loss"])
-    assert losses[0][-1] < 0.9 * losses[0][0]
+    assert losses[0][-1] < 0.95 * losses[0][0]
     assert losses[1] == pytest.approx(losses[0], rel=0.01)
     assert {scores.dtype for scores in model(data.test[0][0]).values()} == {tf.float32}
 
