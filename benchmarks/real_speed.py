@@ -18,7 +18,6 @@ from machine import PEERS, describe_machine
 from tasks import TASKS, write_task
 
 BEST_PEERS = {"kuairand": "deepctr din", "movielens-liked": "deepctr din", "movielens-next": "rechub bst"}
-LOOKS = 4  # at the validation period, in each epoch
 
 
 def prepare(file: Path):
@@ -30,7 +29,7 @@ def prepare(file: Path):
 
 
 def overheads(file: Path, name: str) -> str:
-    """Compilation is the first step of each shape, and the first validation, less what those take later."""
+    """Compilation is the first step of each shape, and what the first validation takes more than a second."""
     import keras
 
     import zoo
@@ -54,7 +53,7 @@ def overheads(file: Path, name: str) -> str:
         start = time.perf_counter()
         model.evaluate(data.valid, verbose=0)
         seconds += sign * (time.perf_counter() - start)
-    return f"{len(period.shapes)} shapes, padding {padding:.0%} of the work, {seconds:.0f} s compiling"
+    return f"{len(period.shapes)} shapes, padding {padding:.0%} of the estimated work, {seconds:.0f} s compiling"
 
 
 def reach(file: Path, name: str, target: float) -> float:
@@ -70,8 +69,7 @@ def reach(file: Path, name: str, target: float) -> float:
     stop = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda _, logs: setattr(model, "stop_training", logs["val_auc"] >= target)
     )
-    options = {"epochs": 10 * LOOKS, "steps_per_epoch": len(data.train) // LOOKS, "callbacks": [stop], "verbose": 0}
-    model.fit(data.train, validation_data=data.valid, **options)
+    model.fit(data.train, validation_data=data.valid, epochs=10, callbacks=[stop], verbose=0)
     return time.perf_counter() - start if model.stop_training else math.inf
 
 

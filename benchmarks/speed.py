@@ -56,7 +56,8 @@ def peak_gigaflops() -> float:
 
 def describe(figures: Figures) -> str:
     parts = [f"{figures[RATE]:,.1f} examples/s" if RATE in figures else f"{figures['milliseconds']:.1f} ms"]
-    parts.append(f"{figures['peak_megabytes']:,} MB")
+    runtime_alone = "milliseconds" in figures and "peer" not in figures
+    parts.append(f"{figures['peak_megabytes']:,} MB{' without Python libraries' * runtime_alone}")
     if "gigaflops" in figures:
         parts.append(f"{figures['gigaflops'] / peak_gigaflops():.0%} of peak")
         parts.append(f"first step {figures['first_step_seconds']:.0f} s")

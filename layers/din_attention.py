@@ -11,7 +11,7 @@ from zoo.layers.dice import Dice
 from zoo.layers.masking import MaskedLayer, group, masked_softmax, ungroup, zero_padding
 from zoo.layers.projection import Projection, project
 
-_PAIRS_AT_ONCE = 2**17
+_PAIRS_IN_A_TURN = 2**17  # TensorFlow runs up to ten turns at once
 
 
 @keras.saving.register_keras_serializable(package="zoo")
@@ -102,7 +102,7 @@ class DinAttention(MaskedLayer):
             return pool_for(candidates, real)
         # An export takes any number of candidates, so it bounds its memory by taking them in turns.
         batch, count, _ = ops.shape(candidates)
-        turns = (batch * count * ops.shape(mask)[1] - 1) // _PAIRS_AT_ONCE + 1
+        turns = batch * count * ops.shape(mask)[1] // _PAIRS_IN_A_TURN + 1
         parts = ops.swapaxes(group(candidates, (count - 1) // turns + 1), 0, 1)
         return ungroup(ops.swapaxes(ops.map(pool_for, parts), 0, 1), candidates)
 

@@ -21,7 +21,7 @@ def zero_padding(sequence: Tensor, mask: Tensor) -> Tensor:
 
     Each layer guards itself, so the result remembers its mask: no compiler sees that a second pass changes nothing.
     """
-    if getattr(sequence, "_zeroed_by", None) is mask:
+    if ops.is_tensor(mask) and getattr(sequence, "_zeroed_by", None) is mask:
         return sequence
     zeroed = ops.where(ops.expand_dims(ops.cast(mask, "bool"), -1), sequence, ops.zeros((), sequence.dtype))
     with contextlib.suppress(AttributeError):  # some backends' tensors take no attributes

@@ -140,11 +140,16 @@ class Trainer(Loops):
 
     def make_predict_function(self, force: bool = False) -> None:
         if self.predict_function is None or force:
-            step = self._traced(self.predict_step)
+            step = self._traced_once(self.predict_step, self._jit_always)
             self.predict_function = lambda batches: step(batches[0])
 
     def _wants_jit(self, batches: Batches, steps: int) -> bool:
-        return self._jit_always or (self._jit_if_large and batches.repays_compilation(steps))
+        if not (self._jit_if_large and batches.repays_compilation(steps)):
+            return self._jit_always
+        # Keras's setter refuses a model with a layer that XLA cannot run.
+        usual, self.jit_compile = self.jit_compile, True
+        allowed, self.jit_compile = self.jit_compile, usual
+        return allowed
 
     def _trace_training(self) -> None:
         self._gradient_step = self._traced(self._gradients, self.jit_compile)

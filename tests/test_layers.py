@@ -139,9 +139,10 @@ def test_din_attention_takes_any_number_of_candidates_in_turns(count):
 
 def test_a_sequence_that_was_zeroed_by_one_mask_is_zeroed_by_another():
     x = inputs()
-    sequence = zero_padding(tf.constant(x["sequence"]), x["mask"])
+    sequence = zero_padding(tf.constant(x["sequence"]), tf.constant(x["mask"]))
     shorter = x["mask"] & (np.arange(LENGTHS.max()) < 2)
-    np.testing.assert_array_equal(zero_padding(sequence, shorter), np.where(shorter[..., None], x["sequence"], 0))
+    expected = np.where(shorter[..., None], x["sequence"], 0)
+    np.testing.assert_array_equal(zero_padding(sequence, tf.constant(shorter)), expected)
 
 
 def test_encoder():

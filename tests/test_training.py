@@ -122,6 +122,24 @@ def test_xla_is_kept_for_a_period_that_repays_it_unless_the_user_has_chosen(tmp_
     assert (free.jit_compile, told.jit_compile) == (True, False)
 
 
+class Hashing(zoo.models.Pooling):
+    """A user's model with an operation that XLA lacks."""
+
+    def __init__(self, spec, **options):
+        super().__init__(spec, **options)
+        self.hashing = keras.layers.Hashing(4)
+
+    def interest(self, fields):
+        return tf.cast(self.hashing(fields.histories[0].age[:, :1]), tf.float32)
+
+
+def test_a_model_that_xla_cannot_run_scores_a_large_period():
+    data = zoo.prepare(plain_log(30_000), SCHEMA, history=100)
+    with pytest.warns(UserWarning, match="jit_compile"):
+        scores = zoo.predict(small(Hashing, data.spec, summaries=False), data.train)
+    assert scores["click"].between(0, 1).all()
+
+
 def test_scores_and_figures_are_the_same_under_xla(ragged):
     model = randomise(small(BST, ragged.spec), scale=0.1)
     scores, figures = zoo.predict(model, ragged.test), model.evaluate(ragged.test, verbose=0)
