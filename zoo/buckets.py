@@ -54,10 +54,11 @@ def choose_shapes(
 def repays_compilation(batches: Sequence[tuple[int, int, int]], steps: int) -> bool:
     """Whether `steps` of an epoch's batches, each given by its shape, cost more than compiling those shapes.
 
-    Later epochs do not count, since early stopping makes their number unknown.
+    Later epochs do not count, since early stopping makes their number unknown. Nor does the candidates' own cost,
+    which is matrix products: XLA gains on the passes over events.
     """
     rows, events, candidates = np.transpose(batches)
-    work = (rows * row_cost(events, candidates)).mean() * min(steps, len(batches))
+    work = (rows * (row_cost(events, candidates) - row_cost(0 * events, candidates))).mean() * min(steps, len(batches))
     return bool(work > _COMPILE_COST * len(set(batches)))
 
 
