@@ -29,7 +29,7 @@ def prepare(file: Path):
 
 
 def overheads(file: Path, name: str) -> str:
-    """Compilation is the first step of each shape, and what the first validation takes more than a second."""
+    """Compilation is the first step of each shape, and the first validation less a later one."""
     import keras
 
     import zoo
