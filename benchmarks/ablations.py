@@ -11,15 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from machine import describe_machine
 from studies import auc_gap, mean_figures, study, variant
-from tasks import TASKS, write_task
+from tasks import ROLES, TASKS, write_task
 
 import zoo
 from zoo.models import BST, BSTDIN, DIN, GRU, HSTU, CCFormer, WideDeep
 from zoo.training import ModelFactory
 
-SCHEMA = zoo.Schema(
-    user="user_id", item="item_id", time="timestamp", labels=["click"], item_features=["category"], weight="weight"
-)
+SCHEMA = zoo.Schema(**ROLES, weight="weight")
 TRAINING_ROWS, VALIDATION_ROWS = 160_000, 25_000
 # As in the articles, the encoder is all that reads the history. The counts and sums would cover for a poor one.
 bare = functools.partial(variant, summaries=False)

@@ -13,11 +13,14 @@ import pandas as pd
 from machine import PEERS, describe_machine
 from served_scores import check_winner
 from studies import auc_gap, mean_figures
-from tasks import TASKS, write_task
+from tasks import ROLES, TASKS, write_task
 
 import zoo
 
-COLUMNS = "--user user_id --item item_id --time timestamp --label click --item-feature category --split-column split"
+COLUMNS = (
+    "--user {user} --item {item} --time {time} --label {labels[0]} --item-feature {item_features[0]} "
+    "--split-column split"
+).format(**ROLES)
 RIVALS = "deepctr din", "deepctr bstdin", "rechub bst", "trees"
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from machine import PEERS, describe_machine
-from tasks import TASKS, write_task
+from tasks import ROLES, TASKS, write_task
 
 BEST_PEERS = {"kuairand": "deepctr din", "movielens-liked": "deepctr din", "movielens-next": "rechub bst"}
 
@@ -24,8 +24,8 @@ def prepare(file: Path):
     # Imported here, so that the import is timed as the peers' is, and leaves their environment alone.
     import zoo
 
-    schema = zoo.Schema(user="user_id", item="item_id", time="timestamp", labels=["click"], item_features=["category"])
-    return zoo.prepare(zoo.read_log(file), schema, history=zoo.History(200, where=TASKS[file.stem]), split="split")
+    history = zoo.History(200, where=TASKS[file.stem])
+    return zoo.prepare(zoo.read_log(file), zoo.Schema(**ROLES), history=history, split="split")
 
 
 def overheads(file: Path, name: str) -> str:
@@ -73,6 +73,18 @@ def reach(file: Path, name: str, target: float) -> float:
     return time.perf_counter() - start if model.stop_training else math.inf
 
 
+def auc_at(file: Path, dtype: str) -> float:
+    """BST's validation AUC after one epoch."""
+    import keras
+
+    import zoo
+
+    data = prepare(file)
+    keras.utils.set_random_seed(0)
+    model = zoo.models.BST(data.spec, dtype=dtype)
+    return model.fit(data.train, validation_data=data.valid, verbose=0).history["val_auc"][0]
+
+
 def peers_best(python: Path, file: Path) -> tuple[float, float]:
     """The peer's best validation AUC, and the seconds until it was first reached."""
     start, command = time.perf_counter(), [python, PEERS / "quality.py", file, *BEST_PEERS[file.stem].split()]
@@ -90,12 +102,15 @@ def main() -> None:
     parser.add_argument("--peer-python", type=Path, help="the interpreter that has the peers")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--models", nargs="*", default=["BST", "CCFormer"], help="whose overheads to time")
+    parser.add_argument("--dtypes", nargs="*", default=[], help="precisions whose AUC to compare")
     args = parser.parse_args()
     print(describe_machine())
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
         files = [write_task(task, args.out) for task in args.tasks]
         for file, name in itertools.product(files, args.models):
             print(f"{file.stem}, {name}: {fresh.submit(overheads, file, name).result()}", flush=True)
+        for file, dtype in itertools.product(files, args.dtypes):
+            print(f"{file.stem}, {dtype}: AUC {fresh.submit(auc_at, file, dtype).result():.4f}", flush=True)
         for file in files if args.peer_python else []:
             auc, theirs = peers_best(args.peer_python, file)
             seconds = fresh.submit(reach, file, "BST", auc).result()

@@ -8,6 +8,7 @@ from machine import PEERS
 
 # Each task's `--history-of`. The other rows of movielens-next are sampled, and would tell a history of the future.
 TASKS = {"kuairand": None, "movielens-liked": None, "movielens-next": "click"}
+ROLES = {"user": "user_id", "item": "item_id", "time": "timestamp", "labels": ["click"], "item_features": ["category"]}
 
 
 def write_task(task: str, folder: Path) -> Path:

@@ -83,8 +83,7 @@ class Trainer(Loops):
         self.optimizer.build(self._dense_weights())
         self.table_optimizer.build(self.tables.trainable_weights)
         self._average = WeightAverage(self._dense_weights())
-        self._trace_training()
-        self._traced_once = functools.cache(self._traced)
+        self._traced = functools.cache(self._trace)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
@@ -94,12 +93,12 @@ class Trainer(Loops):
         return [*super().metrics, *(self._objective.metrics if self.compiled else [])]
 
     def train_step(self, data: Batch) -> dict[str, Tensor]:
-        dense, ids, slices = self._gradient_step(data)
-        self._dense_step(dense)
+        dense, ids, slices = self._traced(self._gradients, self.jit_compile)(data)
+        self._traced(self._update_dense, self.jit_compile)(dense)
         if tables := self.tables.trainable_weights:
             # An adaptive optimiser given the same row many times takes far too large a step.
             rows, places = zip(*map(tf.unique, ids), strict=True)
-            sums = self._sum_slices(slices, places, [table.shape[0] for table in tables])
+            sums = self._traced(_sum_slices, self.jit_compile)(slices, places, [table.shape[0] for table in tables])
             gradients = [
                 tf.IndexedSlices(total[: tf.size(distinct)], distinct, tf.constant([*table.shape], tf.int64))
                 for total, distinct, table in zip(sums, rows, tables, strict=True)
@@ -120,12 +119,11 @@ class Trainer(Loops):
         return self.get_metrics_result(), self._scores(logits)
 
     def traced_for(self, step: Callable[..., Any], batches: Batches, steps: int) -> Callable[..., Any]:
-        return self._traced_once(step, self._wants_jit(batches, steps))
+        return self._traced(step, self._wants_jit(batches, steps))
 
     def start_fit(self, batches: Batches, steps: int) -> None:
         if not self.jit_compile and self._wants_jit(batches, steps):
-            self.jit_compile = True
-            self._trace_training()
+            self.jit_compile, self.train_function = True, None
 
     def start_epoch(self) -> None:
         self._average.restart()
@@ -135,12 +133,12 @@ class Trainer(Loops):
 
     def make_train_function(self, force: bool = False) -> None:
         if self.train_function is None or force:
-            step = self._traced(self.train_step)
+            step = self._trace(self.train_step)
             self.train_function = lambda batches: step(next(batches))
 
     def make_predict_function(self, force: bool = False) -> None:
         if self.predict_function is None or force:
-            step = self._traced_once(self.predict_step, self._jit_always)
+            step = self._traced(self.predict_step, self._jit_always)
             self.predict_function = lambda batches: step(batches[0])
 
     def _wants_jit(self, batches: Batches, steps: int) -> bool:
@@ -150,12 +148,6 @@ class Trainer(Loops):
         usual, self.jit_compile = self.jit_compile, True
         allowed, self.jit_compile = self.jit_compile, usual
         return allowed
-
-    def _trace_training(self) -> None:
-        self._gradient_step = self._traced(self._gradients, self.jit_compile)
-        self._dense_step = self._traced(self._update_dense, self.jit_compile)
-        self._sum_slices = self._traced(_sum_slices, self.jit_compile)
-        self.train_function = None
 
     def _gradients(self, batch: Batch) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
         """Updates the metrics. Returns the dense gradients, each table's looked-up ids, and their gradients."""
@@ -188,7 +180,7 @@ class Trainer(Loops):
         self._objective.update_metrics(labels, logits, weights)
         return total
 
-    def _traced(self, step: Callable[..., Any], jit_compile: bool = False) -> Callable[..., Any]:
+    def _trace(self, step: Callable[..., Any], jit_compile: bool = False) -> Callable[..., Any]:
         """One trace for each batch shape, since layers choose the order of their products by it."""
         return step if self.run_eagerly else tf.function(step, jit_compile=jit_compile, autograph=False)
 

@@ -58,13 +58,17 @@ def repays_compilation(batches: Sequence[tuple[int, int, int]], steps: int) -> b
     which is matrix products: XLA gains on the passes over events.
     """
     rows, events, candidates = np.transpose(batches)
-    work = (rows * (row_cost(events, candidates) - row_cost(0 * events, candidates))).mean() * min(steps, len(batches))
+    work = (rows * _history_cost(events, candidates)).mean() * min(steps, len(batches))
     return bool(work > _COMPILE_COST * len(set(batches)))
 
 
 def row_cost(events: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """The work of a request, or of a batch's row, in units of one event."""
-    return events + candidates * (_CANDIDATE_COST + _PAIR_COST * events)
+    return _history_cost(events, candidates) + _CANDIDATE_COST * candidates
+
+
+def _history_cost(events: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    return events * (1 + _PAIR_COST * candidates)
 
 
 def _improve(cost: np.ndarray, chosen: list[int]) -> list[int]:
