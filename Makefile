@@ -1,12 +1,15 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+ifeq ($(shell uname -sm),Linux x86_64)
+export OLD_TENSORFLOW := $(CURDIR)/.venv/old/tensorflow
+endif
 
 .PHONY: demo test lint
 
 demo: .venv/installed
 	$(BIN)/zoo demo
 
-test: .venv/installed
+test: .venv/installed $(OLD_TENSORFLOW)
 	$(BIN)/pytest -n 2 --dist loadscope
 
 lint: .venv/installed
@@ -19,3 +22,7 @@ lint: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
+
+# The tests load only its C++ library, so the wheel need not suit this Python.
+$(CURDIR)/.venv/old/tensorflow: | .venv/installed
+	$(BIN)/pip install --quiet --target .venv/old --no-deps --no-compile --python-version 3.12 tensorflow-cpu==2.19.1

@@ -23,7 +23,7 @@ from workload import workload
 import zoo
 from zoo.batches import Batches
 from zoo.serving import native
-from zoo.serving.signature import Signature
+from zoo.serving.signature import SCORE, Signature
 
 SIZES = {"dim": 64, "hidden": (256, 128, 64), "dropout": 0}
 STEPS, SECONDS, UNTIMED = 200, 6, 3  # an epoch's steps, and how long to time those after the first few
@@ -87,8 +87,9 @@ def score(model: zoo.models.Ranker, log: pd.DataFrame, history: int, candidates:
     with tempfile.TemporaryDirectory() as folder:
         version = zoo.serving.export(model, folder)
         del os.environ["TF_CPU_ALLOCATOR_USE_BFC"]  # which a stock server does not have
-        result = native.run_natively(version, raw, repeat=max(10, 10**7 // (history * candidates)))
-    return {"milliseconds": 1000 * statistics.median(result.seconds[2:]), "peak_megabytes": result.peak_megabytes}
+        result = native.run_natively(version, [(SCORE, raw.arrays)], repeat=max(10, 10**7 // (history * candidates)))
+    seconds = statistics.median(result.replies[0].seconds[2:])
+    return {"milliseconds": 1000 * seconds, "peak_megabytes": result.peak_megabytes}
 
 
 def main() -> None:

@@ -1,6 +1,8 @@
 """`fit`, `evaluate` and `predict` over a prepared period."""
 
+import dataclasses
 import itertools
+import json
 import random
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
@@ -10,9 +12,12 @@ import numpy as np
 
 from zoo.batches import Batch, Batches
 from zoo.metrics import Outcomes, auc
+from zoo.models.training_record import TrainingRecord
 from zoo.spec import Spec
 
 type Verbosity = int | str
+
+_RECORD = "training_record"
 
 
 class Loops(keras.Model):
@@ -31,6 +36,7 @@ class Loops(keras.Model):
         shuffle_seed = random.getrandbits(31)
         super().__init__(**kwargs)
         self._shuffle_seed = shuffle_seed
+        self.training_record: TrainingRecord | None = None
 
     def start_fit(self, batches: Batches, steps: int) -> None:
         """Called before the training step is made, with the most steps that will follow."""
@@ -74,6 +80,7 @@ class Loops(keras.Model):
         self.stop_training = False
         callbacks.on_train_begin()
         logs: dict[str, float] = {}
+        records: dict[int, TrainingRecord] = {}
         initial_epoch, self._initial_epoch = self._initial_epoch or initial_epoch, None  # from `BackupAndRestore`
         for epoch in range(initial_epoch, epochs):
             self.reset_metrics()
@@ -89,10 +96,14 @@ class Loops(keras.Model):
                     validation_data, steps=validation_steps, callbacks=callbacks, return_dict=True
                 )
                 logs |= {f"val_{name}": value for name, value in validation.items()}
+            self.training_record = records[epoch] = self._record(x, logs)
             callbacks.on_epoch_end(epoch, logs)
             if self.stop_training:
                 break
         callbacks.on_train_end(logs)
+        for callback in callbacks.callbacks:
+            if getattr(callback, "restore_best_weights", False) and getattr(callback, "best_weights", None):
+                self.training_record = records.get(callback.best_epoch, self.training_record)
         return self.history
 
     def evaluate(
@@ -160,6 +171,23 @@ class Loops(keras.Model):
     def traced_for(self, step: Callable[..., Any], batches: Batches, steps: int) -> Callable[..., Any]:
         """A method that scores a batch, in the form that suits so many of these."""
         raise NotImplementedError
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        if self.training_record:
+            store[_RECORD] = np.frombuffer(json.dumps(dataclasses.asdict(self.training_record)).encode(), np.uint8)
+
+    def load_own_variables(self, store: Any) -> None:
+        stored = {key: store[key] for key in store.keys()}  # noqa: SIM118
+        record = stored.pop(_RECORD, None)
+        super().load_own_variables(stored)
+        self.training_record = None if record is None else TrainingRecord(**json.loads(np.asarray(record).tobytes()))
+
+    def _record(self, period: Batches, logs: dict[str, Any]) -> TrainingRecord:
+        times = [*period.span, *((earlier.first, earlier.last) if (earlier := self.training_record) else ())]
+        return TrainingRecord(
+            min(times), max(times), {name: float(each) for name, each in logs.items() if not np.ndim(each)}
+        )
 
     def _train_batch(self, batch: Batch) -> dict[str, Any]:
         return self.train_function(iter([batch]))

@@ -1,6 +1,8 @@
 """The embedding tables."""
 
-from collections.abc import Sequence
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -9,6 +11,17 @@ from keras import ops
 
 from zoo.features.base import PADDING, UNKNOWN
 from zoo.layers.arguments import Tensor
+
+type LookUps = Mapping[int, Callable[[Tensor], Tensor]]
+
+_substitutes: contextvars.ContextVar[LookUps | None] = contextvars.ContextVar("substitutes", default=None)
+
+
+@contextlib.contextmanager
+def substituted(look_ups: LookUps) -> Iterator[None]:
+    """Within the block, and in this thread alone, the tables with these numbers are read through these functions."""
+    with _substitutes.set(look_ups):
+        yield
 
 
 class Tables(keras.layers.Layer):
@@ -40,5 +53,7 @@ class Tables(keras.layers.Layer):
         if training and dropout:
             dropped = keras.random.uniform(ops.shape(ids), seed=self.seeds, dtype="float32") > 1 - dropout
             ids = tf.where(dropped & (ids != PADDING), tf.constant(UNKNOWN, ids.dtype), ids)
+        if look_up := (_substitutes.get() or {}).get(table):
+            return ops.cast(look_up(ids), self.compute_dtype)
         # Straight from the variable: reading it whole, as `Embedding` does, costs time for each of its rows.
         return ops.cast(tf.gather(self.embeddings[table].value, ids), self.compute_dtype)

@@ -6,6 +6,8 @@ import tensorflow as tf
 from zoo.side_tables import SideTable
 from zoo.spec import Spec
 
+CATALOGUE = "item_catalogue"  # in the names of its variables and operations, which tells them from weights
+
 
 class Catalogue:
     """Supplies the item features that a request leaves missing, as the table does for a log in `prepare`."""
@@ -19,13 +21,16 @@ class Catalogue:
         self.columns = {}
         for feature in self._table.offers(features):
             column = self._table.read(feature, self._wires[feature.name])
-            values = tf.Variable(column.values, trainable=False, dtype=self._wires[feature.name].dtype)
-            self.columns[feature.name] = values, tf.Variable(column.places.astype("int64"), trainable=False)
+            pairs = (column.values, self._wires[feature.name].dtype), (column.places.astype("int64"), "int64")
+            self.columns[feature.name] = [
+                tf.Variable(each, False, name=CATALOGUE, dtype=dtype) for each, dtype in pairs
+            ]
 
     def fill(self, sent: dict[str, tf.Tensor], times: tf.Tensor) -> dict[str, tf.Tensor]:
         rows, filled = self._table.find(sent[self._key.name], times), dict(sent)
         for name, (values, places) in self.columns.items():
             missing = self._wires[name].is_missing(sent[name])
             missing = missing[..., None] if self._wires[name].shape else missing
-            filled[name] = tf.where(missing, tf.gather(values, tf.gather(places, rows)), sent[name])
+            with tf.name_scope(CATALOGUE):
+                filled[name] = tf.where(missing, tf.gather(values, tf.gather(places, rows)), sent[name])
         return filled

@@ -1,36 +1,85 @@
 """Calls an export on TensorFlow Serving, or on `zoo serve`."""
 
-from collections.abc import Mapping
+import asyncio
+import functools
+import json
+import numbers
+import os
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import grpc
-import numpy as np
 import pandas as pd
-from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
 
-from zoo.serving.messages import MESSAGE_LIMITS, predict_request, to_arrays
-from zoo.serving.signature import DESCRIBE, SCORE, Signature
+from zoo.schema import Schema
+from zoo.serving.dialogue import Dialogue, Steps
+from zoo.serving.findings import Findings
+from zoo.serving.live_check import check_server
+from zoo.serving.request_table import Rows
+
+_MESSAGE_BYTES = 2**28
+_MOST_RETRIES = 4  # gRPC's own bound
 
 
-class Client:
-    """Scores requests over gRPC. It learns the model's schema from the server.
+class _Connection:
+    """What the two clients share: their arguments, and how the channel is set up."""
+
+    def __init__(
+        self,
+        address: str,
+        model: str,
+        *,
+        version: int | str | None = None,
+        timeout: float = 30.0,
+        retries: int = 3,
+        tls: bool | str | os.PathLike[str] | grpc.ChannelCredentials = False,
+    ) -> None:
+        if not isinstance(version, numbers.Integral | str | None):
+            raise ValueError(f"`version` must be a number or a label, such as 7 or 'stable'. Received: {version=}")
+        if not (isinstance(timeout, numbers.Real) and 0 < timeout <= 10**6):
+            raise ValueError(f"`timeout` must be a number of seconds above 0. Received: {timeout=}")
+        if retries not in range(_MOST_RETRIES + 1):
+            raise ValueError(f"`retries` must be from 0 to {_MOST_RETRIES}. Received: {retries=}")
+        self.address, self.model = address, model
+        self._dialogue = Dialogue(address, model, version, timeout)
+        self._credentials, self._options = _credentials(tls), _channel_options(retries)
+
+    def _connect(self, api: Any) -> tuple[Any, dict[str, Any]]:
+        """A channel of `grpc` or `grpc.aio`, and its methods by name."""
+        if self._credentials:
+            channel = api.secure_channel(self.address, self._credentials, self._options)
+        else:
+            channel = api.insecure_channel(self.address, self._options)
+        stubs = prediction_service_pb2_grpc.PredictionServiceStub, model_service_pb2_grpc.ModelServiceStub
+        return channel, {name: method for stub in stubs for name, method in vars(stub(channel)).items()}
+
+
+class Client(_Connection):
+    """Scores requests over gRPC. It learns the model's schema from the server. Threads may share one.
 
     Args:
         address: The server's gRPC address, such as "localhost:8500".
         model: The name under which the server holds the model.
-        timeout: The longest wait for an answer, in seconds.
+        version: A version's number, or a label such as "stable". Left out, the newest that the server holds answers.
+        timeout: The longest wait for a call's answer, in seconds, with its retries.
+        retries: How often to try again while the server is unavailable. No other fault is retried.
+        tls: True trusts the usual authorities, and a path the certificates in that file. For mutual TLS,
+            pass `grpc.ssl_channel_credentials(...)`.
     """
 
-    def __init__(self, address: str, model: str, *, timeout: float = 30.0) -> None:
-        self.address, self.model, self.timeout = address, model, timeout
-        self._channel = grpc.insecure_channel(address, MESSAGE_LIMITS)
-        self._stub = prediction_service_pb2_grpc.PredictionServiceStub(self._channel)
-        self._known: tuple[int, Signature] | None = None
+    @functools.cached_property
+    def _link(self) -> tuple[Any, dict[str, Any]]:
+        return self._connect(grpc)
 
     def score(
-        self, *, user: Mapping[str, Any], history: pd.DataFrame | None, candidates: pd.DataFrame, time: Any = None
+        self, *, user: Mapping[str, Any], history: Rows | None, candidates: Rows, time: Any = None
     ) -> pd.DataFrame:
         """Scores one request, given in the log's own column names and raw values.
+
+        A table may be a DataFrame, a dict of lists or a list of dicts. A list of item ids is a table of that column.
 
         Args:
             user: The user's id, their features and the context.
@@ -41,33 +90,34 @@ class Client:
             time: A datetime, or a number as in the log. Left out, it is now.
 
         Returns:
-            The candidates' index, and a column of scores for each label.
+            The candidates' index, and a column of scores for each label. `.attrs["version"]` is the version
+            that answered.
 
         Raises:
             ValueError: If the request does not fit the model.
-            LookupError: If the server has no such model.
+            LookupError: If the server has no such model or version.
             ConnectionError, TimeoutError: If the server does not answer.
         """
+        return self.score_many([{"user": user, "history": history, "candidates": candidates, "time": time}])[0]
 
-        def ask(signature: Signature, version: int | None = None) -> predict_pb2.PredictResponse:
-            return self._predict(signature.encode(user, history, candidates, time), SCORE, version)
+    def score_many(self, requests: Iterable[Mapping[str, Any]]) -> list[pd.DataFrame]:
+        """Scores requests, each a dict of `score`'s arguments, in few calls. All are checked before any is sent."""
+        return self._run(self._dialogue.score(list(requests)))
 
-        fresh = self._known is None
-        version, signature = self._known or self._describe()
-        try:
-            reply = ask(signature)
-        except ValueError:
-            if fresh:
-                raise
-            reply = None  # the request may fit a newer version
-        if reply is None or reply.model_spec.version.value != version:
-            version, newer = self._describe()
-            if reply is None or newer != signature:
-                signature, reply = newer, ask(newer, version)
-        return signature.decode(to_arrays(reply.outputs), candidates)
+    def schema(self) -> Schema:
+        """That of the version that answers now."""
+        return self._run(self._dialogue.describe()).signature.schema
+
+    def wait_until_ready(self, timeout: float = 60.0) -> int:
+        """Waits for the server to start and load the model, and returns the version."""
+        return self._run(self._dialogue.wait_until_ready(timeout))
+
+    def check(self) -> Findings:
+        """Asks for the scores of the version's warm-up requests, and compares them with the model's at its export."""
+        return self._run(check_server(self._dialogue))
 
     def close(self) -> None:
-        self._channel.close()
+        self._link[0].close()
 
     def __enter__(self) -> Self:
         return self
@@ -75,26 +125,89 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _describe(self) -> tuple[int, Signature]:
-        reply = self._predict({"rows": np.zeros(1, np.int64)}, DESCRIBE)
-        self._known = reply.model_spec.version.value, Signature.from_json(to_arrays(reply.outputs)["schema"][0])
-        return self._known
+    def _run[T](self, steps: Steps[T]) -> T:
+        outcome = None
+        while True:
+            try:
+                call = steps.send(outcome)
+            except StopIteration as finished:
+                return finished.value
+            if call.pause:
+                time.sleep(call.pause)
+            try:
+                outcome = self._link[1][call.method](call.request, timeout=call.timeout)
+            except grpc.RpcError as error:
+                outcome = error
 
-    def _predict(self, arrays: Any, signature: str, version: int | None = None) -> predict_pb2.PredictResponse:
-        request = predict_request(arrays, self.model, signature)
-        if version is not None:
-            request.model_spec.version.value = version
-        try:
-            return self._stub.Predict(request, timeout=self.timeout)
-        except grpc.RpcError as error:
-            kind, remedy = _FAULTS.get(error.code(), (RuntimeError, "See the server's log."))
-            raise kind(f"Model {self.model!r} at {self.address}: {error.details()}\n{remedy}") from error
+
+class AsyncClient(_Connection):
+    """`Client` for asyncio, with the same arguments and methods. It belongs to the event loop of its first call."""
+
+    @functools.cached_property
+    def _link(self) -> tuple[Any, dict[str, Any]]:
+        return self._connect(grpc.aio)
+
+    async def score(
+        self, *, user: Mapping[str, Any], history: Rows | None, candidates: Rows, time: Any = None
+    ) -> pd.DataFrame:
+        return (await self.score_many([{"user": user, "history": history, "candidates": candidates, "time": time}]))[0]
+
+    async def score_many(self, requests: Iterable[Mapping[str, Any]]) -> list[pd.DataFrame]:
+        return await self._run(self._dialogue.score(list(requests)))
+
+    async def schema(self) -> Schema:
+        return (await self._run(self._dialogue.describe())).signature.schema
+
+    async def wait_until_ready(self, timeout: float = 60.0) -> int:
+        return await self._run(self._dialogue.wait_until_ready(timeout))
+
+    async def check(self) -> Findings:
+        return await self._run(check_server(self._dialogue))
+
+    async def close(self) -> None:
+        await self._link[0].close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _run[T](self, steps: Steps[T]) -> T:
+        outcome = None
+        while True:
+            try:
+                call = steps.send(outcome)
+            except StopIteration as finished:
+                return finished.value
+            if call.pause:
+                await asyncio.sleep(call.pause)
+            try:
+                outcome = await self._link[1][call.method](call.request, timeout=call.timeout)
+            except grpc.RpcError as error:
+                outcome = error
 
 
-_FAULTS: dict[grpc.StatusCode, tuple[type[Exception], str]] = {
-    grpc.StatusCode.UNAVAILABLE: (ConnectionError, "Check that the server runs, and that this is its gRPC port."),
-    grpc.StatusCode.DEADLINE_EXCEEDED: (TimeoutError, "Send less, or raise Client(timeout=...)."),
-    grpc.StatusCode.NOT_FOUND: (LookupError, "Check the model's name. `zoo serve` uses that of its folder."),
-    grpc.StatusCode.FAILED_PRECONDITION: (LookupError, "Check that zoo.serving.export wrote this model."),
-    grpc.StatusCode.INVALID_ARGUMENT: (ValueError, "Correct the request."),
-}
+def _credentials(tls: Any) -> grpc.ChannelCredentials | None:
+    if not tls or isinstance(tls, grpc.ChannelCredentials):
+        return tls or None
+    return grpc.ssl_channel_credentials(None if tls is True else Path(tls).expanduser().read_bytes())
+
+
+def _channel_options(retries: int) -> list[tuple[str, Any]]:
+    policy = {
+        "maxAttempts": retries + 1,
+        "initialBackoff": "0.1s",
+        "maxBackoff": "1s",
+        "backoffMultiplier": 2,
+        "retryableStatusCodes": ["UNAVAILABLE"],
+    }
+    options = {
+        "max_receive_message_length": _MESSAGE_BYTES,  # 4 MiB if left out
+        "per_rpc_retry_buffer_size": _MESSAGE_BYTES,  # a larger request is not retried
+        "service_config": json.dumps({"methodConfig": [{"name": [{}], "retryPolicy": policy}] if retries else []}),
+        # Left out, a client would notice only after up to two minutes that the server is back.
+        "initial_reconnect_backoff_ms": 100,
+        "max_reconnect_backoff_ms": 1000,
+    }
+    return [(f"grpc.{name}", value) for name, value in options.items()]

@@ -7,8 +7,10 @@ import tensorflow as tf
 
 from zoo.features import Calendar
 from zoo.models import Ranker
+from zoo.models.tables import substituted
 from zoo.selection import age_range, content, has_any, pack, required_labels
 from zoo.serving.catalogue import Catalogue
+from zoo.serving.int8_tables import int8_tables
 from zoo.serving.signature import CANDIDATE_COUNT, HISTORY_LENGTH, HISTORY_TIME, REQUEST_TIME, Signature
 
 type Tensors = dict[str, tf.Tensor]
@@ -17,8 +19,9 @@ type Tensors = dict[str, tf.Tensor]
 class ServingGraph:
     """Encodes the features, chooses each history's events as `Timelines` does for training, and runs the model."""
 
-    def __init__(self, model: Ranker, items: pd.DataFrame | None = None) -> None:
+    def __init__(self, model: Ranker, items: pd.DataFrame | None = None, int8: bool = False) -> None:
         self.model, self.spec = model, model.spec
+        self._int8_tables = int8_tables(model) if int8 else {}
         self.catalogue = None if items is None else Catalogue(self.spec, items)
         self.signature = Signature.of(self.spec, self.catalogue.columns if self.catalogue else ())
         owners = [encoding for group in self.spec.encodings.values() for encoding in group.values()]
@@ -39,7 +42,9 @@ class ServingGraph:
             "histories": self._histories(raw),
         }
         real = _mask(raw[CANDIDATE_COUNT], items[self.spec.schema.item_id.name])
-        return {label: tf.where(real, scores, 0.0) for label, scores in self.model.predict_step((inputs,)).items()}
+        with substituted(self._int8_tables):
+            scores = self.model.predict_step((inputs,))
+        return {label: tf.where(real, values, 0.0) for label, values in scores.items()}
 
     def _sent(self, raw: Tensors, part: str, group: str) -> Tensors:
         return {

@@ -1,23 +1,25 @@
-"""A program that runs one request through TensorFlow's C++ loader, as TensorFlow Serving does (Linux).
+"""A program that runs calls through TensorFlow's C++ loader, as TensorFlow Serving does (Linux).
 
-`zoo.serving.native` starts it, since the switch that turns XLA off holds for a whole process. It imports neither
-TensorFlow's Python package nor RankZoo, and so starts quickly. Its argument is a folder that holds `job.json` and
-`inputs.npz`; it adds `outputs.npz`.
+`zoo.serving.native` starts it, since the switch that turns XLA off holds for a whole process. It imports only the
+standard library, so it starts quickly and can load any release's runtime. It reads a job from its input and prints the
+result, both as JSON. A tensor there is its type's number, its shape and its values, with bytes as Latin-1 text.
 """
 
+import array
 import ctypes
 import json
+import math
 import sys
 import time
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+type Tensor = tuple[int, list[int], list[Any]]
 
 _DISABLE_XLA = "_ZN10tensorflow21DisableXlaCompilationEv"  # tensorflow::DisableXlaCompilation()
-_STRING_BYTES = 24  # sizeof(TF_TString)
-_DTYPES = {"f": 1, "U": 7, "i": 9}  # TF_FLOAT, TF_STRING, TF_INT64
+_STRING, _STRING_BYTES = 7, 24  # TF_STRING, sizeof(TF_TString)
+_NUMBERS = {1: "f", 9: "q"}  # TF_FLOAT, TF_INT64
 
 
 class _Port(ctypes.Structure):  # TF_Output
@@ -32,24 +34,28 @@ class _Session:
         self._call(_DISABLE_XLA, None)
         self._status, self._graph = self._pointer("TF_NewStatus"), self._pointer("TF_NewGraph")
         options, tags = self._pointer("TF_NewSessionOptions"), (c_char_p * 1)(b"serve")
-        arguments = options, None, export.encode(), tags, 1, self._graph, None, self._status
+        arguments = options, None, export.encode(errors="surrogateescape"), tags, 1, self._graph, None, self._status
         self._session = self._pointer("TF_LoadSessionFromSavedModel", *arguments)
-        self._check()
+        if fault := self._fault():
+            sys.exit(fault["message"])
 
-    def run(
-        self, feeds: dict[str, np.ndarray], fetches: list[str], repeat: int
-    ) -> tuple[list[np.ndarray], list[float]]:
-        """The float32 outputs, and the seconds that each run took."""
-        inputs = (c_void_p * len(feeds))(*map(self._to_tensor, feeds.values()))
+    def run(self, feeds: dict[str, Tensor], fetches: dict[str, str], repeat: int) -> dict[str, Any]:
+        """The outputs and the seconds that each run took, or else the fault."""
+        inputs = (c_void_p * len(feeds))(*(self._to_tensor(*each) for each in feeds.values()))
         outputs = (c_void_p * len(fetches))()
-        ports = self._ports(list(feeds)), inputs, len(feeds), self._ports(fetches), outputs, len(fetches)
+        ports = self._ports([*feeds]), inputs, len(feeds), self._ports([*fetches.values()]), outputs, len(fetches)
         seconds = []
         for _ in range(repeat):
             start = time.perf_counter()
             self._call("TF_SessionRun", None, self._session, None, *ports, None, 0, None, self._status)
             seconds.append(time.perf_counter() - start)
-            self._check()
-        return [self._to_array(c_void_p(tensor)) for tensor in outputs], seconds
+            if fault := self._fault():
+                return fault
+        tensors = {name: self._from_tensor(c_void_p(each)) for name, each in zip(fetches, outputs, strict=True)}
+        return {"outputs": tensors, "seconds": seconds}
+
+    def release(self) -> str:
+        return self._call("TF_Version", c_char_p).decode()
 
     def _call(self, name: str, result: Any, *arguments: Any) -> Any:
         function = getattr(self._library, name)
@@ -59,9 +65,9 @@ class _Session:
     def _pointer(self, name: str, *arguments: Any) -> c_void_p:
         return c_void_p(self._call(name, c_void_p, *arguments))
 
-    def _check(self) -> None:
-        if self._call("TF_GetCode", c_int, self._status):
-            sys.exit(self._call("TF_Message", c_char_p, self._status).decode(errors="replace"))
+    def _fault(self) -> dict[str, Any] | None:
+        code, message = self._call("TF_GetCode", c_int, self._status), self._call("TF_Message", c_char_p, self._status)
+        return {"code": code, "message": message.decode(errors="replace")} if code else None
 
     def _ports(self, names: list[str]) -> Any:
         ports = []
@@ -70,38 +76,51 @@ class _Session:
             ports.append(_Port(self._pointer("TF_GraphOperationByName", self._graph, operation.encode()), int(index)))
         return byref((_Port * len(ports))(*ports))
 
-    def _to_tensor(self, array: np.ndarray) -> c_void_p:
-        text = array.dtype.kind == "U"
-        size = array.size * _STRING_BYTES if text else array.nbytes
-        shape = (c_int64 * array.ndim)(*array.shape)
-        tensor = self._pointer("TF_AllocateTensor", _DTYPES[array.dtype.kind], shape, array.ndim, c_size_t(size))
-        data = self._call("TF_TensorData", c_void_p, tensor)
-        if not text:
-            ctypes.memmove(data, array.tobytes(), size)
-            return tensor
-        for i, item in enumerate(value.encode() for value in array.ravel().tolist()):
-            slot = c_void_p(data + i * _STRING_BYTES)
-            self._call("TF_StringInit", None, slot)
-            self._call("TF_StringCopy", None, slot, item, c_size_t(len(item)))
+    def _to_tensor(self, dtype: int, shape: list[int], values: list[Any]) -> c_void_p:
+        content = (
+            bytes(len(values) * _STRING_BYTES) if dtype == _STRING else bytes(array.array(_NUMBERS[dtype], values))
+        )
+        sizes = (c_int64 * len(shape))(*shape)
+        tensor = self._pointer("TF_AllocateTensor", dtype, sizes, len(shape), c_size_t(len(content)))
+        ctypes.memmove(self._pointer("TF_TensorData", tensor), content, len(content))
+        if dtype == _STRING:
+            for slot, text in zip(self._slots(tensor, len(values)), values, strict=True):
+                self._call("TF_StringInit", None, slot)
+                self._call("TF_StringCopy", None, slot, text.encode("latin-1"), c_size_t(len(text)))
         return tensor
 
-    def _to_array(self, tensor: c_void_p) -> np.ndarray:
+    def _from_tensor(self, tensor: c_void_p) -> Tensor:
+        dtype = self._call("TF_TensorType", c_int, tensor)
         shape = [self._call("TF_Dim", c_int64, tensor, i) for i in range(self._call("TF_NumDims", c_int, tensor))]
-        data = ctypes.string_at(
-            self._pointer("TF_TensorData", tensor), self._call("TF_TensorByteSize", c_size_t, tensor)
+        if dtype != _STRING:
+            return (
+                dtype,
+                shape,
+                array.array(_NUMBERS[dtype], self._read("TF_TensorData", "TF_TensorByteSize", tensor)).tolist(),
+            )
+        slots = self._slots(tensor, math.prod(shape))
+        return (
+            dtype,
+            shape,
+            [self._read("TF_StringGetDataPointer", "TF_StringGetSize", slot).decode("latin-1") for slot in slots],
         )
-        return np.frombuffer(data, np.float32).reshape(shape)
+
+    def _slots(self, tensor: c_void_p, count: int) -> list[c_void_p]:
+        data = self._call("TF_TensorData", c_void_p, tensor)
+        return [c_void_p(data + place * _STRING_BYTES) for place in range(count)]
+
+    def _read(self, data: str, size: str, owner: c_void_p) -> bytes:
+        return ctypes.string_at(self._pointer(data, owner), self._call(size, c_size_t, owner))
 
 
-def main(folder: Path) -> None:
-    job = json.loads((folder / "job.json").read_text())
-    feeds = dict(zip(job["feeds"], np.load(folder / "inputs.npz").values(), strict=True))
-    outputs, seconds = _Session(job["library"], job["export"]).run(feeds, job["fetches"], job["repeat"])
-    np.savez(folder / "outputs.npz", *outputs)
+def main() -> None:
+    job = json.load(sys.stdin)
+    session = _Session(job["library"], job["export"])
+    replies = [session.run(*call, job["repeat"]) for call in job["calls"]]
     # Not `getrusage`, which would count the memory of the process that started this one.
     peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
-    print(json.dumps({"seconds": seconds, "peak_megabytes": peak}))
+    print(json.dumps({"replies": replies, "release": session.release(), "peak_megabytes": peak}))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

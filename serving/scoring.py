@@ -8,14 +8,15 @@ import tensorflow as tf
 
 from zoo.models import Ranker
 from zoo.serving.graph import ServingGraph
+from zoo.serving.request_table import Rows
 
 
 def score(
     model: Ranker,
     *,
     user: Mapping[str, Any],
-    history: pd.DataFrame | None,
-    candidates: pd.DataFrame,
+    history: Rows | None,
+    candidates: Rows,
     time: Any = None,
     items: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
@@ -36,5 +37,6 @@ class _Scorer:
     def has_items(self, items: pd.DataFrame | None) -> bool:
         return items is None if self._items is None else self._items.equals(items)
 
-    def __call__(self, user: Any, history: Any, candidates: pd.DataFrame, time: Any) -> pd.DataFrame:
-        return self._signature.decode(self._scores(self._signature.encode(user, history, candidates, time)), candidates)
+    def __call__(self, *arguments: Any) -> pd.DataFrame:
+        request = self._signature.encode(*arguments)
+        return self._signature.decode(self._scores(request.arrays), request)

@@ -1,5 +1,6 @@
 """The tensors that an export takes, and how a request in the log's own terms becomes them."""
 
+import functools
 import json
 import re
 from collections.abc import Collection, Mapping
@@ -9,16 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from zoo.columns import find_column, has_column
 from zoo.configs import Storable, from_config, require_format, to_config
 from zoo.features import Calendar, Wire
-from zoo.labels import read_label
+from zoo.labels import Label, read_label
 from zoo.schema import MAX_CANDIDATES, Schema
+from zoo.serving.plain_values import plain_times, plain_values
+from zoo.serving.request_table import Cells, RequestTable, Rows, as_series
 from zoo.spec import Spec
 from zoo.times import Clock
 
 FORMAT = 1
-SCORE, DESCRIBE = "serving_default", "describe"
+SCORE, DESCRIBE, SELF_TEST = "serving_default", "describe", "self_test"
 REQUEST_TIME, HISTORY_LENGTH, CANDIDATE_COUNT = "request_time", "history_length", "candidate_count"
 HISTORY_TIME = "history_time"
 MAX_EVENTS = 1_000_000
@@ -30,6 +32,14 @@ _PARTS = {
     "candidates": ("candidate_", "BN", ("items", "candidates")),
     "history": ("history_", "BT", ("items", "events", "feedback")),
 }
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A request as a batch of one, and the index that its scores get."""
+
+    arrays: dict[str, np.ndarray]
+    index: pd.Index
 
 
 @dataclass(frozen=True)
@@ -87,59 +97,62 @@ class Signature(Storable):
         fixed: dict[str, Any] = {name: ("int64", tuple(axes)) for name, axes in _FIXED.items()}
         return fixed | {port.name: (port.wire.dtype, (*_PARTS[port.part][1], *port.wire.shape)) for port in self.ports}
 
-    def encode(
-        self, user: Mapping[str, Any], history: pd.DataFrame | None, candidates: pd.DataFrame, time: Any
-    ) -> dict[str, np.ndarray]:
-        """One request, checked, as a batch of one."""
+    def encode(self, user: Mapping[str, Any], history: Rows | None, candidates: Rows, time: Any = None) -> Encoded:
+        """One request, checked."""
         if not isinstance(user, Mapping | pd.Series):
-            raise ValueError(f"`user` must be a dict with the keys {self._columns('user')}. Received: user={user!r}")
-        history = pd.DataFrame() if history is None else history
-        self._require_table("candidates", candidates, MAX_CANDIDATES)
-        self._require_table("history", history, MAX_EVENTS)
-        if not len(candidates):
-            raise ValueError(f"`candidates` is empty. Pass a row for each {self.schema.item_id.column!r} to score.")
+            keys = [port.feature for port in self.ports if port.part == "user"]
+            raise ValueError(f"`user` must be a dict with the keys {keys}. Received: user={user!r}")
+        item = self.schema.item_id.column
+        events = self._table("history", {} if history is None else history, MAX_EVENTS)
+        shown = self._table("candidates", candidates, MAX_CANDIDATES)
+        if not shown:
+            raise ValueError(f"`candidates` is empty. Pass a row for each {item!r} to score.")
 
-        # An empty history is one event that the length leaves out: a server cannot pad an empty tensor.
-        times = self.clock.read(find_column(history, self.schema.time, "`history`")) if len(history) else [0]
-        moment = self.clock.now() if time is None else self.clock.read(pd.Series([time], name="time"))[0]
         fixed = {
-            REQUEST_TIME: moment,
-            HISTORY_LENGTH: len(history),
-            CANDIDATE_COUNT: len(candidates),
-            HISTORY_TIME: times,
+            REQUEST_TIME: self.clock.now() if time is None else self._times("time", [time])[0],
+            HISTORY_LENGTH: len(events),
+            CANDIDATE_COUNT: len(shown),
+            # An empty history is one event that the length leaves out: a server cannot pad an empty tensor.
+            HISTORY_TIME: self._times(self.schema.time, events[self.schema.time]) if events else [0],
         }
         arrays = {name: np.array([value], np.int64) for name, value in fixed.items()}
-        tables = {"user": pd.DataFrame([dict(user)], index=[0]), "candidates": candidates, "history": history}
+        tables = {"user": self._table("user", [dict(user)], 1), "candidates": shown, "history": events}
         for port in self.ports:
             values = self._read(port, tables[port.part])
             arrays[port.name] = values if port.part == "user" else values[None]
-        return arrays
+        return Encoded(arrays, shown.index)
 
-    def decode(self, outputs: Mapping[str, Any], candidates: pd.DataFrame) -> pd.DataFrame:
-        """The reply to `encode`'s request. A batching server leaves it padded."""
-        scores = {label: np.asarray(outputs[label])[0, : len(candidates)] for label in self.schema.targets}
-        return pd.DataFrame(scores, candidates.index)
+    def decode(self, outputs: Mapping[str, Any], request: Encoded, row: int = 0) -> pd.DataFrame:
+        """A request's scores. A batching server leaves them padded."""
+        scores = [np.asarray(outputs[label])[row, : len(request.index)] for label in self.schema.targets]
+        return pd.DataFrame(np.array(scores).T, request.index, self._labels, copy=False)
 
-    def _read(self, port: Port, table: pd.DataFrame) -> np.ndarray:
-        if not len(table) or (port.optional and not has_column(table, port.feature)):
-            return port.wire.missing(max(len(table), 1))
-        if port.group == "feedback":
-            return read_label(self.schema.targets[port.feature], table, "`history`")
-        cells = find_column(table, port.feature, f"`{port.part}`")
-        if port.wire.dtype == "int64" and cells.dtype == np.int64:
-            return cells.to_numpy()
-        return self.schema.features[port.group][port.feature].read(cells, port.wire)[:]
+    @functools.cached_property
+    def _labels(self) -> pd.Index:
+        return pd.Index(list(self.schema.targets))
 
-    def _columns(self, part: str) -> list[str]:
-        return [port.feature for port in self.ports if port.part == part and not port.optional]
-
-    def _require_table(self, part: str, table: Any, most: int) -> None:
-        if not isinstance(table, pd.DataFrame):
-            raise ValueError(
-                f"`{part}` must be a DataFrame with columns {self._columns(part)}, not {type(table).__name__}."
-            )
-        if len(table) > most:
+    def _table(self, part: str, rows: Rows, most: int) -> RequestTable:
+        if len(table := RequestTable(part, rows, self.schema.item_id.column)) > most:
             raise ValueError(f"`{part}` has {len(table):,} rows, and a request takes at most {most:,}. Send fewer.")
+        return table
+
+    def _times(self, name: str, cells: Cells) -> np.ndarray:
+        times = plain_times(self.clock, cells)
+        return self.clock.read(as_series(name, cells)) if times is None else times
+
+    def _read(self, port: Port, table: RequestTable) -> np.ndarray:
+        if not table or (port.optional and port.feature not in table):
+            return port.wire.missing(max(len(table), 1))
+        reader: Any = (self.schema.targets if port.group == "feedback" else self.schema.features[port.group])[
+            port.feature
+        ]
+        if reader.column is None:
+            return read_label(reader, pd.DataFrame(index=table.index))
+        cells = table[reader.column]
+        if (values := plain_values(reader, port.wire, cells)) is not None:
+            return values
+        column = as_series(reader.column, cells)
+        return reader.read(column.to_frame()) if isinstance(reader, Label) else reader.read(column, port.wire)[:]
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **to_config(self)})

@@ -7,6 +7,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import hypothesis
 import keras
 import pytest
+from helpers import RANDOM_SPLIT, RICH_SCHEMA, randomise, small
+from serving_helpers import LOG
 
 import zoo
 
@@ -28,3 +30,27 @@ def simulated():
 @pytest.fixture(scope="session")
 def data(simulated):
     return zoo.prepare(*simulated, history=8, batch_size=128)
+
+
+@pytest.fixture(scope="session")
+def served_model():
+    histories = {"all": 5, "clicks": zoo.History(3, where="click")}
+    data = zoo.prepare(LOG, RICH_SCHEMA, history=histories, split=RANDOM_SPLIT)
+    return randomise(small(zoo.models.BST, data.spec))
+
+
+@pytest.fixture(scope="session")
+def version(served_model, tmp_path_factory):
+    return zoo.serving.export(served_model, tmp_path_factory.mktemp("served") / "ranker")
+
+
+@pytest.fixture(scope="session")
+def server(version):
+    with zoo.serving.Server(version.parent, port=0) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with zoo.serving.Client(server.address, "ranker") as client:
+        yield client

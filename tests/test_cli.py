@@ -1,21 +1,45 @@
+import shutil
 import signal
 import subprocess
 import sys
+import warnings
 
+import grpc
+import keras
 import numpy as np
 import pandas as pd
 import pytest
+from serving_helpers import stock_request
+from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
+from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusRequest
 
 import zoo
+from zoo.cli import main
+from zoo.serving.signature import Signature
 
 ZOO = [sys.executable, "-m", "zoo"]
 LOG = "log.csv --user user_id --item item_id --time timestamp --label click"
 
 
 @pytest.fixture
-def run(simulated, tmp_path):
+def run(simulated, tmp_path, monkeypatch, capsys):
+    """The command in this process, which has imported TensorFlow already. An exception would be a traceback."""
     simulated.log.to_csv(tmp_path / "log.csv", index=False)
-    return lambda line: subprocess.run([*ZOO, *line.split()], cwd=tmp_path, capture_output=True, text=True, check=False)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["zoo", *line.split()])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        code, (out, errors) = ending.value.code, capsys.readouterr()
+        return (
+            subprocess.CompletedProcess(line, 1, out, errors + code)
+            if isinstance(code, str)
+            else subprocess.CompletedProcess(line, code, out, errors)
+        )
+
+    return run
 
 
 def test_help_does_not_wait_for_tensorflow():
@@ -46,16 +70,31 @@ def test_from_a_file_to_its_evaluation_scores_over_grpc(simulated, run, tmp_path
     row = log.iloc[evaluated["row"]]
     request = {"user": row, "history": log[log["user_id"] == row["user_id"]], "candidates": log.loc[[row.name]]}
     with subprocess.Popen(
-        [*ZOO, "serve", "served/ranker", "--port", "0"], cwd=tmp_path, stdout=subprocess.PIPE, text=True
+        [*ZOO, "serve", "served/ranker", "--port", "0", "--label", "stable=1"],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        text=True,
     ) as server:
         try:
             address = server.stdout.readline().split()[-1]
             assert address.startswith("127.0.0.1:")
             with zoo.serving.Client(address, "ranker") as client:
                 scores = client.score(**request, time=row["timestamp"])
+            assert "ok      It gives the model's scores" in run(f"check {address} --version stable").stdout
+            # The status comes over the same connection, after the server has taken the slow call.
+            many = request | {"candidates": log.loc[[row.name] * 100_000], "time": row["timestamp"]}
+            slow = stock_request(
+                Signature.of(keras.models.load_model(tmp_path / "results" / "din.keras").spec).encode(**many).arrays
+            )
+            channel = grpc.insecure_channel(address)
+            in_flight = prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict.future(slow)
+            model_service_pb2_grpc.ModelServiceStub(channel).GetModelStatus(
+                GetModelStatusRequest(model_spec={"name": "ranker"})
+            )
         finally:
             server.send_signal(signal.SIGTERM)
     assert server.returncode == 0
+    np.testing.assert_allclose(in_flight.result().outputs["click"].float_val, evaluated["click"], atol=1e-5)
     np.testing.assert_allclose(scores["click"], evaluated["click"], atol=1e-5)
 
 
@@ -67,13 +106,20 @@ def test_inspect_proposes_a_schema_that_train_takes(simulated, run, tmp_path):
     (tmp_path / "schema.toml").write_text(text[text.index("# A proposed") :])
     tables = "--items items.jsonl --item-feature category"
     assert run(f"train log.csv --schema schema.toml {tables} --history 3 --epochs 1 --out m.keras").returncode == 0
-    assert run("export m.keras served --items items.jsonl").returncode == 0
+    assert run("export m.keras served --items items.jsonl --int8").returncode == 0
+    assert "FAILED" not in (checked := run("check served")).stdout
+    assert checked.returncode == 0
+    assert "stable is version 1" in run("configs served --out deploy").stdout
+    assert run("score m.keras log.csv --items items.jsonl --out scores.csv").returncode == 0
+    assert pd.read_csv("scores.csv").shape == (len(simulated.log), 2)
     with (
         zoo.serving.Server(tmp_path / "served", port=0) as server,
         zoo.serving.Client(server.address, "served") as client,
     ):
         user = {"user_id": "u1", "segment": 1, "tab": "home"}
         assert client.score(user=user, history=None, candidates=pd.DataFrame({"item_id": [1, 2]})).shape == (2, 1)
+    shutil.rmtree("served/1/variables")
+    assert run("check served/1").returncode == 1
 
 
 def test_train_saves_a_model_and_keeps_an_earlier_one(run, tmp_path):
@@ -94,11 +140,14 @@ def test_train_saves_a_model_and_keeps_an_earlier_one(run, tmp_path):
         (f"train {LOG} --out results", "must name a .keras file"),
         ("export log.csv results", "not a saved model"),
         ("serve results --port 0", "No version"),
+        ("serve results --label stable", "as in stable=7"),
+        ("check results", "neither a version nor"),
+        ("configs served --out results", "has the versions []"),
+        ("score log.csv log.csv --out results/scores.csv", "not a saved model"),
     ],
 )
 def test_bad_input_is_told_without_a_traceback(run, tmp_path, line, message):
     result = run(line)
     assert result.returncode == 1
     assert message in result.stderr
-    assert "Traceback" not in result.stderr
     assert not (tmp_path / "results").exists()

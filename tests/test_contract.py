@@ -1,20 +1,28 @@
+import os
+from pathlib import Path
+
 from keras import ops
 
 import zoo
 from zoo.testing import RankerContract
 
 
-class TestBST(RankerContract):
+class Contract(RankerContract):
+    # `make test` sets it to TensorFlow 2.19, since servers lag the library.
+    other_runtimes = [Path(folder) for folder in [os.environ.get("OLD_TENSORFLOW")] if folder]
+
+
+class TestBST(Contract):
     model_class = zoo.models.BST
     unusual_arguments = {"heads": 3, "blocks": 2}
 
 
-class TestBSTDIN(RankerContract):
+class TestBSTDIN(Contract):
     model_class = zoo.models.BSTDIN
     unusual_arguments = {"heads": 6, "blocks": 2, "attention_hidden": (7,)}
 
 
-class TestCCFormer(RankerContract):
+class TestCCFormer(Contract):
     model_class = zoo.models.CCFormer
     unusual_arguments = {
         "heads": 2,
@@ -26,27 +34,27 @@ class TestCCFormer(RankerContract):
     }
 
 
-class TestDIN(RankerContract):
+class TestDIN(Contract):
     model_class = zoo.models.DIN
     unusual_arguments = {"attention_hidden": (9, 4), "activation": "dice", "softmax": False}
 
 
-class TestHSTU(RankerContract):
+class TestHSTU(Contract):
     model_class = zoo.models.HSTU
     unusual_arguments = {"heads": 3, "blocks": 3}
 
 
-class TestGRU(RankerContract):
+class TestGRU(Contract):
     model_class = zoo.models.GRU
     unusual_arguments = {"attention_hidden": (5,), "position": "none", "next_item_weight": 0}
 
 
-class TestPooling(RankerContract):
+class TestPooling(Contract):
     model_class = zoo.models.Pooling
     unusual_arguments = {"position": "sines", "summaries": False, "experts": 3}
 
 
-class TestWideDeep(RankerContract):
+class TestWideDeep(Contract):
     model_class = zoo.models.WideDeep
     unusual_arguments = {"buckets": 101, "recent": 9}
 
@@ -63,6 +71,6 @@ class Latest(zoo.models.Ranker):
         return ops.sum(ops.where(mask[..., None], tokens, 0)[:, : self.events], axis=1)
 
 
-class TestAUsersOwnModel(RankerContract):
+class TestAUsersOwnModel(Contract):
     model_class = Latest
     unusual_arguments = {"events": 3}

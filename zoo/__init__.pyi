@@ -16,6 +16,7 @@ from .features import Weekday as Weekday
 from .inspection import Inspection as Inspection
 from .inspection import inspect as inspect
 from .labels import Label as Label
+from .log_scoring import score_log as score_log
 from .prediction import predict as predict
 from .preparation import Data as Data
 from .preparation import prepare as prepare

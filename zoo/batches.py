@@ -126,6 +126,12 @@ class Batches:
         return self._timelines.rows.moment[self._places]
 
     @property
+    def span(self) -> tuple[int, int]:
+        """The least and the greatest of `times`."""
+        moments = self._timelines.rows.moment[self._members]
+        return int(moments.min()), int(moments.max())
+
+    @property
     def history_lengths(self) -> np.ndarray:
         """How many events the request's longest history holds."""
         return np.maximum.reduce([window.length for window in self._timelines.windows.values()])[self.requests]

@@ -2,10 +2,8 @@
 
 import os
 import re
-import signal
 import sys
 import tempfile
-import threading
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +12,9 @@ import typer
 from typer import Argument, Option
 
 import zoo
+from zoo import cli_serving
 from zoo.cli_log import LogOptions, takes_a_log
+from zoo.cli_serving import SavedModel, load_ranker
 from zoo.files import staged
 
 app = typer.Typer(
@@ -106,44 +106,33 @@ def train(
 
 
 @app.command()
-def export(
-    model: Annotated[Path, Argument(help="A .keras file from `zoo train` or `zoo compare`.")],
-    path: Annotated[Path, Argument(help="The model's folder on the server, such as served/ranker.")],
-    items: Annotated[Path | None, Option(help="An item table to include, so that callers may send ids alone.")] = None,
+def score(
+    model: SavedModel,
+    log: Annotated[Path, Argument(help="One row per impression: a file, a folder or a quoted glob.")],
+    out: Annotated[Path, Option(help="The .parquet or .csv file to write.")],
+    users: Annotated[Path | None, Option(help="A table of user features.")] = None,
+    items: Annotated[Path | None, Option(help="A table of item features.")] = None,
+    schema: Annotated[
+        str | None, Option(help="A schema file, or kuairand, movielens or taobao, for its files.")
+    ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
-    """Publish a saved model as the next version for TensorFlow Serving."""
-    import zipfile
-
-    if model.suffix != ".keras" or not zipfile.is_zipfile(model):
-        raise ValueError(f"{model} is not a saved model. Give a .keras file from `zoo train` or `zoo compare`.")
-    import keras
-
-    import zoo.models
-
-    try:
-        ranker = keras.models.load_model(model, compile=False)
-    except (KeyError, TypeError) as error:
-        cause = str(error).rpartition("Exception encountered: ")[2][:300]
-        raise ValueError(f"Cannot load {model}: {cause}\nA model of your own is exported from Python.") from error
-    print(zoo.serving.export(ranker, path, items=items and zoo.read_log(items)))
+    """Score each row of a log, which need not fit in memory."""
+    _claim(out, overwrite)
+    ranker, columns = load_ranker(model), None
+    tables = {name: file for name, file in (("users", users), ("items", items)) if file}
+    if schema:
+        stated = zoo.SchemaFile.read(schema)
+        log, beside = stated.locate(log)
+        tables, columns = beside | tables, stated.files.get("columns")
+    rows = zoo.score_log(
+        ranker, log, out, columns=columns, verbose=True, **{name: zoo.read_log(file) for name, file in tables.items()}
+    )
+    print(f"Wrote the scores of {rows:,} rows to {out}")
 
 
-@app.command()
-def serve(
-    path: Annotated[Path, Argument(help="The folder given to `zoo export`.")],
-    port: Annotated[int, Option(help="The gRPC port; 0 takes a free one.")] = 8500,
-    host: Annotated[str, Option(help="The interface. There is no authentication.")] = "127.0.0.1",
-    name: Annotated[str | None, Option(help="The model's name, if not the folder's.")] = None,
-) -> None:
-    """Answer TensorFlow Serving's gRPC API from an export, until interrupted."""
-    with zoo.serving.Server(path, name=name, host=host, port=port) as server:
-        stopped = threading.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stopped.set())
-        print(f"Serving {server.name!r} on {server.address}", flush=True)
-        # A signal may reach one of TensorFlow's threads, and is then handled only when this one wakes.
-        while not stopped.wait(0.2):
-            pass
+for command in (cli_serving.export, cli_serving.check, cli_serving.configs, cli_serving.serve):
+    app.command()(command)
 
 
 def _model_class(written: str) -> tuple[str, Any]:

@@ -1,6 +1,7 @@
 """Finds a table's columns, and words the errors about their values."""
 
 import difflib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,16 @@ def find_column(
     table: pd.DataFrame, name: str, source: str = "the log", remedy: str = "Add it, or correct the name in the schema."
 ) -> pd.Series:
     """The column called `name`, or else the one that differs from it only in case or outer spaces."""
-    headers = [str(header) for header in table.columns]
+    return table.iloc[:, find_header(table.columns, name, source, remedy)].rename(name)
+
+
+def find_header(given: Iterable[Any], name: str, source: str, remedy: str) -> int:
+    """The place of the column that `find_column` would take."""
+    headers = [str(header) for header in given]
     places = [i for i, header in enumerate(headers) if header == name]
     places = places or [i for i, header in enumerate(headers) if _folded(header) == _folded(name)]
     if len(places) == 1:
-        return table.iloc[:, places[0]].rename(name)
+        return places[0]
     if places:
         raise ValueError(f"Column {name!r} appears {len(places)} times in {source}. Rename or drop the extra ones.")
     close = difflib.get_close_matches(name, headers, n=1)
@@ -30,7 +36,11 @@ def require_rows(log: pd.DataFrame) -> None:
 
 
 def has_column(table: pd.DataFrame, name: str) -> bool:
-    return any(_folded(str(header)) == _folded(name) for header in table.columns)
+    return has_header(table.columns, name)
+
+
+def has_header(headers: Iterable[Any], name: str) -> bool:
+    return any(_folded(str(header)) == _folded(name) for header in headers)
 
 
 def refuse(column: pd.Series, faulty: npt.ArrayLike, problem: str, remedy: str) -> None:

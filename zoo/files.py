@@ -18,6 +18,11 @@ def file_names(names: Iterable[str]) -> dict[str, str]:
     return files
 
 
+def inert(text: str) -> str:
+    """Marks as text what a spreadsheet would run as a formula."""
+    return re.sub(r"^(\s*[=+\-@]|[\t\r])", r"'\1", text)
+
+
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """Gives a scratch folder, whose files move into `folder` if the block ends without an error."""

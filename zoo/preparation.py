@@ -1,5 +1,6 @@
 """From a DataFrame to batches that models train on."""
 
+import dataclasses
 import operator
 import warnings
 
@@ -23,6 +24,7 @@ from zoo.timelines import Timelines
 from zoo.times import Clock
 
 DEFAULT_HISTORY = 200
+DEFAULT_BATCH_SIZE = 512
 
 
 class Data:
@@ -91,7 +93,7 @@ def prepare(
     *,
     history: HistoryArgument | None = None,
     split: Split = (0.8, 0.1, 0.1),
-    batch_size: int = 512,
+    batch_size: int = DEFAULT_BATCH_SIZE,
     users: pd.DataFrame | None = None,
     items: pd.DataFrame | None = None,
     keep_negatives: float = 1.0,
@@ -155,11 +157,7 @@ def prepare(
         FeatureReader(log, ids, rows, schema, clock, users, items, spec), rows, schema, clock, spec
     )
     spec = spec or Spec(schema, histories, clock, encodings, _learn_targets(rows, schema, clock))
-    columns["feedback"] = {
-        name: _distinct(labels).map(target.feedback.encode)
-        for (name, target), labels in zip(spec.targets.items(), rows.labels.T, strict=True)
-    }
-    timelines = Timelines(spec, rows, columns)
+    timelines = _timelines(spec, rows, columns)
     del ids, rows, columns
     periods = {
         name: Batches(timelines, timelines.rows.scored & (timelines.rows.period == number), batch_size, log.index)
@@ -170,6 +168,24 @@ def prepare(
         message = f"{repeats:,} rows are exact repeats of others, and are kept. log.drop_duplicates() removes them."
         warnings.warn(message, stacklevel=2)
     return Data(spec, periods, why_empty, repeats, {"log": log, "users": users, "items": items})
+
+
+def encode_rows(log: pd.DataFrame, spec: Spec, users: pd.DataFrame | None, items: pd.DataFrame | None) -> Batches:
+    """Each row as an example to score. Nothing is learned, drawn, weighted or left out."""
+    schema = dataclasses.replace(spec.schema, weight=None)
+    ids = read_ids(log, schema)
+    rows = read_impressions(log, ids, schema, spec.clock, (0, 0, 1))
+    reader = FeatureReader(log, ids, rows, schema, spec.clock, users, items, spec)
+    timelines = _timelines(spec, rows, _encode_features(reader, rows, schema, spec.clock, spec)[1])
+    return Batches(timelines, timelines.rows.scored, DEFAULT_BATCH_SIZE, log.index)
+
+
+def _timelines(spec: Spec, rows: Impressions, columns: dict[str, dict[str, Column]]) -> Timelines:
+    columns["feedback"] = {
+        name: _distinct(labels).map(target.feedback.encode)
+        for (name, target), labels in zip(spec.targets.items(), rows.labels.T, strict=True)
+    }
+    return Timelines(spec, rows, columns)
 
 
 def _encode_features(

@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,9 @@ import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from zoo.text_files import read_text
+from zoo.columns import has_header
+from zoo.text_files import read_parquet, read_text
 
 _INTEGER = r"^(0|-?[1-9]\d*)$"
 _DECIMAL = r"^-?((0|[1-9]\d{0,14})(\.\d+)?|\d(\.\d+)?(e[+-]|E-)\d+)$"  # E+ is a spreadsheet's rounded id
@@ -40,27 +40,35 @@ def read_log(path: str | os.PathLike[str], columns: Sequence[str] | None = None)
             same columns. A folder named `column=value` adds that column.
         columns: The columns' names, for text files without a header.
     """
-    parts = _read_all(Path(path).expanduser(), columns)
-    (first_file, first), *_ = parts
-    spelling = {name.casefold(): name for name in first.column_names}
+    return to_pandas(join_pieces(read_pieces(path, columns)))
+
+
+def read_pieces(
+    path: str | os.PathLike[str], columns: Sequence[str] | None = None, rows: int | None = None
+) -> Iterator[pa.Table]:
+    """What `read_log` reads, a file or at most so many `rows` at a time. Text is left as text."""
+    parts = _read_all(Path(path).expanduser(), columns, rows)
+    first_file, table = next(parts)
+    spelling = {name.casefold(): name for name in table.column_names}
+    yield table
     for file, table in parts:
         if {name.casefold() for name in table.column_names} != set(spelling):
             raise ValueError(
-                f"{file.name} has the columns {table.column_names}, but {first_file.name} has {first.column_names}. "
+                f"{file.name} has the columns {table.column_names}, but {first_file.name} has {[*spelling.values()]}. "
                 "Name the log's own files, with a glob if there are several."
             )
+        yield table.rename_columns([spelling[name.casefold()] for name in table.column_names])
+
+
+def join_pieces(pieces: Iterable[pa.Table]) -> pa.Table:
+    tables = list(pieces)
     try:
-        if len(parts) > 1:
-            renamed = [
-                table.rename_columns([spelling[name.casefold()] for name in table.column_names]) for _, table in parts
-            ]
-            first = pa.concat_tables(renamed, promote_options="permissive")
+        return pa.concat_tables(tables, promote_options="permissive") if len(tables) > 1 else tables[0]
     except pa.ArrowException as error:
-        raise ValueError(f"The files of {str(path)!r} disagree: {error}. Save them with the same types.") from error
-    return _to_pandas(first)
+        raise ValueError(f"The log's files disagree: {error}. Save them with the same types.") from error
 
 
-def _read_all(path: Path, columns: Sequence[str] | None) -> list[tuple[Path, pa.Table]]:
+def _read_all(path: Path, columns: Sequence[str] | None, rows: int | None) -> Iterator[tuple[Path, pa.Table]]:
     matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     files = []
     for match in matches:
@@ -69,26 +77,24 @@ def _read_all(path: Path, columns: Sequence[str] | None) -> list[tuple[Path, pa.
         files += [file for file in inside if not any(part[0] in "._" for part in file.relative_to(match).parts)] or [
             match
         ]
-    parts = []
-    for file in filter(Path.is_file, files):
+    files = [file for file in files if file.is_file() and file.stat().st_size]
+    if not files:
+        raise ValueError(f"There is no file with data at {str(path)!r}. Check the path.")
+    for file in files:
         try:
-            found = _read_file(file, columns) if file.stat().st_size else []
+            for name, table in _read_file(file, columns, rows):
+                for column, _, value in (folder.partition("=") for folder in file.parent.parts if "=" in folder):
+                    if file != path and column not in table.column_names:
+                        table = table.append_column(_text_field(column), pa.repeat(value, len(table)))
+                yield name, table
         except _FAULTS as error:
             cause = str(error).split("\n\n")[0].split("Possible")[0].strip()
             raise ValueError(
                 f"Cannot read {str(file)!r}: {cause}\nMend it, or save it again as UTF-8 or Parquet."
             ) from error
-        for name, table in found:
-            for column, _, value in (folder.partition("=") for folder in file.parent.parts if "=" in folder):
-                if file != path and column not in table.column_names:
-                    table = table.append_column(_text_field(column), pa.repeat(value, len(table)))
-            parts.append((name, table))
-    if not parts:
-        raise ValueError(f"There is no file with data at {str(path)!r}. Check the path.")
-    return parts
 
 
-def _read_file(file: Path, columns: Sequence[str] | None) -> list[tuple[Path, pa.Table]]:
+def _read_file(file: Path, columns: Sequence[str] | None, rows: int | None) -> Iterator[tuple[Path, pa.Table]]:
     suffix = file.suffix.lower()
     if suffix in (".zip", *_OPENERS):
         with tempfile.TemporaryDirectory() as scratch:
@@ -97,11 +103,12 @@ def _read_file(file: Path, columns: Sequence[str] | None) -> list[tuple[Path, pa
             else:
                 with _OPENERS[suffix](file) as packed, Path(scratch, file.stem).open("wb") as plain:
                     shutil.copyfileobj(packed, plain)
-            return _read_all(Path(scratch), columns)
-    if {".parquet", ".pq"} & {each.lower() for each in file.suffixes[-2:]}:  # as in log.parquet.gzip
-        return [(file, pq.ParquetFile(file).read())]
-    names, cells = read_text(file, columns)
-    return [(file, pa.table(cells, schema=pa.schema(map(_text_field, names))))]
+            yield from _read_all(Path(scratch), columns, rows)
+    elif {".parquet", ".pq"} & {each.lower() for each in file.suffixes[-2:]}:  # as in log.parquet.gzip
+        yield from ((file, table) for table in read_parquet(file, rows))
+    else:
+        for names, cells in read_text(file, columns, rows):
+            yield file, pa.table(cells, schema=pa.schema(map(_text_field, names)))
 
 
 def _text_field(name: str) -> pa.Field:
@@ -109,8 +116,12 @@ def _text_field(name: str) -> pa.Field:
     return pa.field(name, pa.string(), metadata={"untyped": ""})
 
 
-def _to_pandas(table: pa.Table) -> pd.DataFrame:
-    untyped = [place for place, field in enumerate(table.schema) if b"untyped" in (field.metadata or {})]
+def to_pandas(table: pa.Table, keep_text: Collection[str] = ()) -> pd.DataFrame:
+    untyped = [
+        place
+        for place, field in enumerate(table.schema)
+        if b"untyped" in (field.metadata or {}) and not has_header(keep_text, field.name)
+    ]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         for place, column in zip(untyped, pool.map(_narrow, map(table.column, untyped)), strict=True):
             table = table.set_column(place, table.field(place).name, column)

@@ -60,13 +60,18 @@ class SchemaFile:
 
     def read_tables(self, path: str | os.PathLike[str]) -> dict[str, pd.DataFrame]:
         """The `log`, and any `users` and `items`. `path` is the log, or the folder that `files` speaks of."""
+        log, tables = self.locate(path)
+        return {
+            "log": read_log(log, self.files.get("columns")),
+            **{name: read_log(each) for name, each in tables.items()},
+        }
+
+    def locate(self, path: str | os.PathLike[str]) -> tuple[Path, dict[str, Path]]:
+        """The files that `read_tables` reads: the log's, and any of `users` and `items`."""
         path = Path(path).expanduser()
         folder = path if path.is_dir() else path.parent
         log = folder / self.files["log"] if path.is_dir() and "log" in self.files else path
-        tables: dict[str, pd.DataFrame] = {
-            name: read_log(folder / self.files[name]) for name in ("users", "items") if name in self.files
-        }
-        return {"log": read_log(log, self.files.get("columns")), **tables}
+        return log, {name: folder / self.files[name] for name in ("users", "items") if name in self.files}
 
     def prepare(self, path: str | os.PathLike[str], **options: Any) -> Data:
         """`zoo.prepare` on `read_tables(path)`. `options` override the file's."""

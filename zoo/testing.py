@@ -8,7 +8,8 @@ Inherit it to test a model of your own:
 """
 
 import functools
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -24,9 +25,6 @@ from zoo.models import Ranker
 from zoo.prediction import predict
 from zoo.preparation import Data, prepare
 from zoo.schema import History, Schema
-from zoo.serving import native
-from zoo.serving.scoring import score
-from zoo.serving.signature import Signature
 
 _TOLERANCE = 1e-5
 
@@ -37,10 +35,12 @@ class RankerContract:
     Attributes:
         model_class: The ranker under test.
         unusual_arguments: Values other than the defaults for the model's own arguments, to suit a `dim` of 24.
+        other_runtimes: The folders of other releases of TensorFlow on which the export must pass `zoo.serving.check`.
     """
 
     model_class: ClassVar[type[Ranker]]
     unusual_arguments: ClassVar[dict[str, Any]] = {}
+    other_runtimes: ClassVar[Sequence[Path]] = ()
 
     @classmethod
     @functools.cache
@@ -119,16 +119,18 @@ class RankerContract:
         evaluated = pd.concat([predict(self.trained(), period) for period in (_data().train, _data().test)])
         _assert_same(predict(reloaded, _data().test), evaluated.loc[_data().test.index])
 
-        version = serving.export(reloaded, tmp_path / "ranker")
-        signature = Signature.of(reloaded.spec)
+        with warnings.catch_warnings(action="error", category=UserWarning):  # of what a GPU would leave to the host
+            version = serving.export(reloaded, tmp_path / "ranker")
+        for tensorflow in self.other_runtimes:
+            findings = serving.check(version, tensorflow=tensorflow)
+            assert findings, findings
+        requests = list(_raw_requests())
         with serving.Server(version.parent, port=0) as server, serving.Client(server.address, "ranker") as client:
-            for request in _raw_requests():
-                expected = evaluated.loc[request["candidates"].index]
-                _assert_same(score(reloaded, **request), expected)
-                _assert_same(client.score(**request), expected)
-                if native.AVAILABLE:
-                    scores = native.run_natively(version, signature.encode(**request)).scores
-                    _assert_same(signature.decode(scores, request["candidates"]), expected)
+            findings = client.check()
+            assert findings, findings
+            for request, batched in zip(requests, client.score_many(requests), strict=True):
+                for scores in (batched, client.score(**request)):
+                    _assert_same(scores, evaluated.loc[request["candidates"].index])
 
     def _scores(self, inputs: dict[str, Any]) -> np.ndarray:
         logits = self.trained()(tf.nest.map_structure(tf.constant, inputs))

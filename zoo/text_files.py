@@ -4,7 +4,7 @@ import contextlib
 import glob
 import io
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 type Cells = tuple[list[str], list[pa.ChunkedArray]]
 
@@ -19,14 +20,42 @@ type Cells = tuple[list[str], list[pa.ChunkedArray]]
 _CSV: dict[str, Any] = {"quotechar": '"', "escapechar": '"', "comment": "", "header": False, "hive_partitioning": False}
 
 
-def read_text(file: Path, names: Sequence[str] | None) -> Cells:
-    """The columns' names and their cells, trimmed, with null for an empty one. `names` stand in for a header."""
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+def read_text(file: Path, names: Sequence[str] | None, rows: int | None) -> Iterator[Cells]:
+    """The columns' names and their cells, trimmed, with null for an empty one. `names` stand in for a header.
+
+    With `rows`, the cells go through a file on disk, and come at most so many at a time.
+    """
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        duckdb.connect(config={"autoinstall_known_extensions": False}) as connection,
+    ):
+
+        def fetch(relation: Any) -> Iterable[pa.Table]:
+            if not rows:
+                return [relation.to_arrow_table()]
+            relation.write_parquet(str(spilled := Path(scratch, "cells.parquet")))
+            return read_parquet(spilled, rows)
+
         if {".jsonl", ".ndjson", ".json"} & {suffix.lower() for suffix in file.suffixes[-2:]}:
             records = connection.read_json(_literal(file), maximum_depth=1, sample_size=-1, hive_partitioning=False)
-            columns = records.select("COLUMNS(*) ->> '$'").to_arrow_table().columns
-            return [name.strip() for name in records.columns], list(map(_trimmed, columns))
-        columns = list(map(_trimmed, _read_delimited(connection, file, titled=not names)))
+            for table in fetch(records.select("COLUMNS(*) ->> '$'")):
+                yield [name.strip() for name in records.columns], list(map(_trimmed, table.columns))
+        else:
+            for table in _read_delimited(connection, file, not names, fetch):
+                names, cells = _below_header(file, list(map(_trimmed, table.columns)), names)
+                yield names, cells
+
+
+def read_parquet(file: Path, rows: int | None) -> Iterator[pa.Table]:
+    with pq.ParquetFile(file, pre_buffer=not rows) as stored:
+        if rows and stored.metadata.num_rows:
+            yield from (pa.table(batch) for batch in stored.iter_batches(rows))
+        else:
+            yield stored.read()
+
+
+def _below_header(file: Path, columns: list[pa.ChunkedArray], names: Sequence[str] | None) -> Cells:
+    """Finds the header unless `names` are known, and drops the empty rows."""
     for column in columns:
         swallowed = pc.and_(pc.match_substring(column, "\t"), pc.match_substring(column, "\n"))
         if pc.any(swallowed).as_py():
@@ -45,12 +74,14 @@ def read_text(file: Path, names: Sequence[str] | None) -> Cells:
     return names, [column.filter(rows) for column in columns]
 
 
-def _read_delimited(connection: Any, file: Path, titled: bool) -> list[pa.ChunkedArray]:
+def _read_delimited(
+    connection: Any, file: Path, titled: bool, fetch: Callable[[Any], Iterable[pa.Table]]
+) -> Iterable[pa.Table]:
     skip = {} if titled else {"skiprows": 0}  # without a header, a short first line is data
     with contextlib.suppress(duckdb.Error):
-        table = connection.read_csv(_literal(file), all_varchar=True, **skip, **_CSV).to_arrow_table()
-        if table.num_columns > 1:
-            return table.columns
+        cells = connection.read_csv(_literal(file), all_varchar=True, **skip, **_CSV)
+        if len(cells.columns) > 1:
+            return fetch(cells)
     # No separator fits every line. DuckDB's lenient modes would drop or pad rows, so it gets a copy without stray
     # line ends and lines of spaces, and the likeliest separator. It then names any line that is really at fault.
     with tempfile.TemporaryDirectory() as scratch:
@@ -62,7 +93,7 @@ def _read_delimited(connection: Any, file: Path, titled: bool) -> list[pa.Chunke
         )
         ((delimiter, titles, count),) = connection.execute(query, [_literal(copy)]).fetchall()
         layout = {"delimiter": delimiter, "skiprows": titles, "columns": {f"c{i}": "VARCHAR" for i in range(count)}}
-        return connection.read_csv(_literal(copy), auto_detect=False, **layout | skip, **_CSV).to_arrow_table().columns
+        return fetch(connection.read_csv(_literal(copy), auto_detect=False, **layout | skip, **_CSV))
 
 
 def _literal(file: Path) -> str:

@@ -6,6 +6,7 @@ import time
 import warnings
 import zoneinfo
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -57,6 +58,14 @@ class Clock(Storable):
         times, _ = _parse(column, self.spelling)
         return self._from_numbers(times) if types.is_numeric_dtype(times) else self._from_datetimes(times)
 
+    def read_plausible(self, numbers: np.ndarray) -> np.ndarray | None:
+        """What `read` gives for int64 or float64 numbers that are all plausible dates, and otherwise `None`."""
+        low, high = float(numbers.min()), float(numbers.max())
+        for unit in [self.unit] if self.unit else _PER_SECOND:
+            if _plausible(low, unit) and _plausible(high, unit):
+                return _to_milliseconds(numbers, _PER_SECOND[unit])
+        return None
+
     def now(self) -> int:
         """The present moment, in Unix milliseconds."""
         if self.zone is None:
@@ -75,11 +84,7 @@ class Clock(Storable):
         per_second = _PER_SECOND[self.unit or _infer_unit(column, numbers)]
         too_far = ~(np.abs(numbers) < _MAX_SECONDS * per_second)
         refuse(column, too_far, f"which is no date in time_unit={self.unit!r}", "Correct the value or the unit.")
-        if types.is_integer_dtype(column):
-            whole = column.to_numpy(np.int64)
-            return whole * 1000 if per_second == 1 else whole // (per_second // 1000)
-        # Through whole microseconds: 0.123 as a float can lie just below 123 milliseconds.
-        return np.round(numbers * (10**6 / per_second)).astype(np.int64) // 1000
+        return _to_milliseconds(column.to_numpy(np.int64) if types.is_integer_dtype(column) else numbers, per_second)
 
     def _from_datetimes(self, column: pd.Series) -> np.ndarray:
         if column.dt.tz is None:
@@ -93,13 +98,21 @@ class Clock(Storable):
         return placed.dt.tz_convert(None).dt.floor("ms").to_numpy("datetime64[ms]").view(np.int64)
 
 
-def _infer_unit(column: pd.Series, numbers: np.ndarray) -> str:
-    def plausible(values: np.ndarray, unit: str) -> np.ndarray:
-        return (values >= _PLAUSIBLE[0] * _PER_SECOND[unit]) & (values < _PLAUSIBLE[1] * _PER_SECOND[unit])
+def _to_milliseconds(numbers: np.ndarray, per_second: int) -> np.ndarray:
+    if numbers.dtype == np.int64:
+        return numbers * 1000 if per_second == 1 else numbers // (per_second // 1000)
+    # Through whole microseconds: 0.123 as a float can lie just below 123 milliseconds.
+    return np.round(numbers * (10**6 / per_second)).astype(np.int64) // 1000
 
+
+def _plausible(numbers: Any, unit: str) -> Any:
+    return (numbers >= _PLAUSIBLE[0] * _PER_SECOND[unit]) & (numbers < _PLAUSIBLE[1] * _PER_SECOND[unit])
+
+
+def _infer_unit(column: pd.Series, numbers: np.ndarray) -> str:
     sample = numbers[:: max(1, len(numbers) // 1000)]
-    unit = max(_PER_SECOND, key=lambda unit: plausible(sample, unit).sum())
-    _refuse_number(column, ~plausible(numbers, unit))
+    unit = max(_PER_SECOND, key=lambda unit: _plausible(sample, unit).sum())
+    _refuse_number(column, ~_plausible(numbers, unit))
     return unit
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from zoo.comparison.ledger import COSTS, validation_losses
 from zoo.comparison.page import render
 from zoo.comparison.verdicts import summarise
-from zoo.files import file_names, staged
+from zoo.files import file_names, inert, staged
 from zoo.models import Ranker
 
 _KEYS = ["model", "seed", "label", "split"]
@@ -114,8 +114,6 @@ class Report:
 
 
 def _inert(table: pd.DataFrame) -> pd.DataFrame:
-    """Marks as text what a spreadsheet would run as a formula."""
-    texts = table.select_dtypes("str")
     return table.assign(
-        **{name: cells.str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True) for name, cells in texts.items()}
+        **{name: cells.map(inert, na_action="ignore") for name, cells in table.select_dtypes("str").items()}
     )

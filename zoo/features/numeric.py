@@ -12,7 +12,7 @@ from zoo.decimals import read_numbers
 from zoo.features.base import Column, Encoding, Feature, Wire
 from zoo.times import Clock
 
-_LARGEST = 1e37  # so that the difference of two values is a float32 too
+LARGEST = 1e37  # so that the difference of two values is a float32 too
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _quantiles(values: np.ndarray, count: int) -> np.ndarray:
 def read_quantities(cells: pd.Series) -> np.ndarray:
     """float32, with NaN where a cell is empty."""
     values = read_numbers(cells, {"false": 0, "true": 1})
-    refuse(cells, np.abs(values) > _LARGEST, "which is too large to compute with", "Correct it, or leave it empty.")
+    refuse(cells, np.abs(values) > LARGEST, "which is too large to compute with", "Correct it, or leave it empty.")
     return values.astype(np.float32)
 
 

@@ -88,10 +88,14 @@ class TagVocabulary(Vocabulary):
         return (self.width,)
 
     def encode(self, raw: tf.Tensor) -> tf.Tensor:
-        tags = tf.strings.split(tf.reshape(raw, [-1]), _JOINER, maxsplit=MAX_TAGS)
-        rows = super().encode(tags.values)
+        # Not `tf.strings.split`, whose ragged result a GPU would leave to the host.
+        places, tags, shape = tf.raw_ops.StringSplitV2(input=tf.reshape(raw, [-1]), sep=_JOINER, maxsplit=MAX_TAGS)
+        rows = super().encode(tags)
         unknown, padding = np.int64(self.rows), np.int64(self.rows + 1)  # so that they sort last
-        rows = tags.with_values(tf.where(rows == UNKNOWN, unknown, rows)).to_tensor(padding)
-        rows = -tf.math.top_k(-tf.pad(rows, [[0, 0], [0, self.width]], constant_values=padding), self.width).values
+        below_padding = padding - tf.where(rows == UNKNOWN, unknown, rows)
+        rows = (
+            padding
+            - tf.math.top_k(tf.scatter_nd(places, below_padding, tf.add(shape, [0, self.width])), self.width).values
+        )
         rows = tf.where(rows == padding, np.int64(PADDING), tf.where(rows == unknown, np.int64(UNKNOWN), rows))
         return tf.reshape(rows, [*tf.unstack(tf.shape(raw)), self.width])
