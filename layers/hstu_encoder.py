@@ -61,7 +61,7 @@ class HstuEncoder(MaskedLayer):
     def call(self, candidates: Tensor, sequence: Tensor, ages: Tensor, mask: Tensor, training: bool = False) -> Tensor:
         mask = ops.cast(mask, "bool")
         sequence, ages = zero_padding(sequence, mask), ops.where(mask, ages, ops.zeros((), ages.dtype))
-        rank = ops.arange(ops.shape(mask)[1])
+        rank = ops.arange(ops.shape(mask)[1], dtype="int64")
         to_candidates = self._relate((rank + 1)[None], ages[:, None], mask)
         to_events = [
             self._relate(rank[seen] - rank[rows, None], ages[:, None, seen] - ages[:, rows, None], mask[:, seen])
@@ -74,7 +74,7 @@ class HstuEncoder(MaskedLayer):
 
     def _relate(self, distance: Tensor, gap: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each query and event: their position bias's place, their time bias's, and whether the query sees it."""
-        bucket = ops.cast(ops.log(ops.maximum(ops.cast(gap, "float32"), 1)) / _TIME_BUCKET_WIDTH, "int32")
+        bucket = ops.cast(ops.log(ops.maximum(ops.cast(gap, "float32"), 1)) / _TIME_BUCKET_WIDTH, "int64")
         seen = ops.logical_and(distance >= 0, mask[:, None])
         return ops.clip(distance, 0, self.length), ops.minimum(bucket, _LAST_TIME_BUCKET), seen
 

@@ -51,7 +51,8 @@ class EventTokens(keras.layers.Layer):
             [ops.relu(feedback) * _FEEDBACK_SCALE, *([ops.relu(-feedback)] if self.gaps else [])], -1
         )
         # Comparisons, not a logarithm, whose rounding differs between runtimes and would move ages across steps.
-        passed = ops.sum(ops.cast(ops.cast(age, "float32")[:, None] >= _AGE_STEPS[:, None], "int32"), axis=1)
+        passed = ops.sum(ops.cast(ops.cast(age, "float32")[:, None] >= _AGE_STEPS[:, None], "float32"), axis=1)
+        passed = ops.cast(passed, "int64")
         gate, shift = self._embed(code, passed, self.gate, 1), self._embed(code, passed, self.shift, 0)
         if event is not None:
             gate, shift = gate + project(event, self.event_gate), shift + event

@@ -34,4 +34,4 @@ class GRU(DIN):
 
 def _reverse(sequence: Tensor, mask: Tensor) -> Tensor:
     """The padding stays at the end, where no state of a real event depends on it."""
-    return tf.reverse_sequence(sequence, tf.reduce_sum(tf.cast(mask, tf.int32), axis=1), seq_axis=1)
+    return tf.reverse_sequence(sequence, tf.reduce_sum(tf.cast(mask, tf.int64), axis=1), seq_axis=1)

@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 import tensorflow as tf
 
-from zoo.serving import native, saved_graph
+from zoo.serving import native, placement, saved_graph
 from zoo.serving.batching import merge
 from zoo.serving.findings import Findings
 from zoo.serving.loaded_version import LoadedVersion
@@ -63,13 +63,13 @@ def _check_files(findings: Findings, folder: Path, graph: Any) -> None:
         ports = [port for each in signatures for port in (*each.inputs.items(), *each.outputs.items())]
         unbatched = [name for name, port in ports if [axis.size for axis in port.tensor_shape.dim[:1]] != [-1]]
         _require_none(unbatched, "The first axis of {} is not the batch.")
-    if not saved_graph.knows_gpu_kernels():
+    if not placement.knows_gpu_kernels():
         findings.skip(GPU, "This build of TensorFlow has no GPU kernels to look up.")
         return
     with findings.about(GPU):
         _require_none(
-            saved_graph.held_on_host(graph),
-            "A GPU would leave {} to the host, and wait for it in each request. Use operations that it has.",
+            placement.held_on_host(graph),
+            "A GPU would leave {} to the host, and wait for it. Use operations that it has, and int64 for int32.",
         )
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import json
-import numbers
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import grpc
+import numpy as np
 import pandas as pd
 from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
 
@@ -37,9 +37,9 @@ class _Connection:
         retries: int = 3,
         tls: bool | str | os.PathLike[str] | grpc.ChannelCredentials = False,
     ) -> None:
-        if not isinstance(version, numbers.Integral | str | None):
+        if not isinstance(version, int | np.integer | str | None):
             raise ValueError(f"`version` must be a number or a label, such as 7 or 'stable'. Received: {version=}")
-        if not (isinstance(timeout, numbers.Real) and 0 < timeout <= 10**6):
+        if not (isinstance(timeout, int | float) and 0 < timeout <= 10**6):
             raise ValueError(f"`timeout` must be a number of seconds above 0. Received: {timeout=}")
         if retries not in range(_MOST_RETRIES + 1):
             raise ValueError(f"`retries` must be from 0 to {_MOST_RETRIES}. Received: {retries=}")

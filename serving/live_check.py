@@ -18,7 +18,7 @@ def check_server(dialogue: Dialogue) -> Steps[Findings]:
     with findings.about("It gives its schema"):
         yield from dialogue.describe()
     with findings.about("It gives the model's scores for the warm-up requests") as notes:
-        gaps = []
+        gaps: list[float] = []
         for example in examples:
             _, served = yield from dialogue.predict(example.signature, example.inputs)
             if fault := example.fault(served, tolerances(manifest, maybe_gpu=True)):

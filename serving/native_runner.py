@@ -116,7 +116,7 @@ class _Session:
 def main() -> None:
     job = json.load(sys.stdin)
     session = _Session(job["library"], job["export"])
-    replies = [session.run(*call, job["repeat"]) for call in job["calls"]]
+    replies = [session.run(feeds, fetches, job["repeat"]) for feeds, fetches in job["calls"]]
     # Not `getrusage`, which would count the memory of the process that started this one.
     peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
     print(json.dumps({"replies": replies, "release": session.release(), "peak_megabytes": peak}))

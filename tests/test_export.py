@@ -18,6 +18,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 import zoo
 from zoo.serving import check, export, native
+from zoo.serving.placement import knows_gpu_kernels
 
 in_cpp = pytest.mark.skipif(not native.AVAILABLE, reason="TensorFlow's C++ library is Linux's alone")
 CHANGES = [{}, {"history": None}, {"history": LOG, "candidates": LOG[:7]}]
@@ -193,20 +194,20 @@ def test_refuses_a_model_that_needs_xla(plain, tmp_path):
         export(small(Compiled, plain.spec), tmp_path)
 
 
-@in_cpp
+@pytest.mark.skipif(not knows_gpu_kernels(), reason="This TensorFlow is built for the CPU alone")
 def test_the_gpu_check_fails_on_a_model_made_to_break_it(plain, tmp_path):
     class OnHost(zoo.models.Ranker):
         def interest(self, fields):
-            # One operation has no GPU kernel. The other two would pass for a look-up, but come after the weights.
             return [
-                tf.math.zeta(tf.exp(fields.candidates) + 2, 2.0),
-                tf.strings.to_number(tf.as_string(fields.candidates)),
+                tf.raw_ops.NthElement(input=fields.candidates, n=1)[..., None],  # has no GPU kernel
+                tf.strings.to_number(tf.as_string(fields.candidates)),  # a look-up's operations, but after the weights
+                tf.cast(tf.abs(tf.cast(fields.candidates, tf.int32)), tf.float32),  # a GPU kernel in the host's memory
             ]
 
     with pytest.warns(UserWarning, match="would leave"):
         version = export(small(OnHost, plain.spec), tmp_path)
     (fault,) = check(version).faults.values()
-    assert "AsString, StringToNumber" in fault
+    assert "leave Abs, AsString, NthElement, StringToNumber to the host" in fault
 
 
 @pytest.mark.parametrize(

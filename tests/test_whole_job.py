@@ -1,5 +1,8 @@
 """Every kind of feature, label and history at once, from `prepare` to gRPC."""
 
+import os
+import warnings
+
 import keras
 import numpy as np
 import pandas as pd
@@ -111,7 +114,10 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(model, tmp_path_factory):
-    version = zoo.serving.export(model, tmp_path_factory.mktemp("served"), items=ITEMS)
+    with warnings.catch_warnings(action="error", category=UserWarning):  # of what a GPU would leave to the host
+        version = zoo.serving.export(model, tmp_path_factory.mktemp("served"), items=ITEMS)
+    if old := os.environ.get("OLD_TENSORFLOW"):
+        assert not zoo.serving.check(version, tensorflow=old).faults
     with (
         zoo.serving.Server(version.parent, port=0) as server,
         zoo.serving.Client(server.address, server.name) as client,

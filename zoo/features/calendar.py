@@ -86,6 +86,6 @@ class LocalTime(Encoding):
 
     def encode(self, raw: tf.Tensor) -> tf.Tensor:
         moments = raw // 1000
-        era = tf.searchsorted(self.changes, tf.reshape(moments, [-1]), side="right")
+        era = tf.searchsorted(self.changes, tf.reshape(moments, [-1]), side="right", out_type=tf.int64)
         local = moments + tf.reshape(tf.gather(self.offsets, era), tf.shape(moments))
         return FIRST_ID + local // self.seconds % self.count
