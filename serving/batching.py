@@ -23,7 +23,8 @@ def divide(requests: Iterable[Encoded]) -> Iterator[list[Encoded]]:
             yield batch
             batch, largest = [], np.array(sizes)
         batch.append(request)
-    yield batch
+    if batch:
+        yield batch
 
 
 def merge(requests: Sequence[Arrays]) -> Arrays:

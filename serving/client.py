@@ -1,13 +1,13 @@
 """Calls an export on TensorFlow Serving, or on `zoo serve`."""
 
 import asyncio
-import functools
 import json
 import os
+import threading
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import grpc
 import numpy as np
@@ -26,6 +26,8 @@ _MOST_RETRIES = 4  # gRPC's own bound
 
 class _Connection:
     """What the two clients share: their arguments, and how the channel is set up."""
+
+    _api: ClassVar[Any]
 
     def __init__(
         self,
@@ -46,15 +48,21 @@ class _Connection:
         self.address, self.model = address, model
         self._dialogue = Dialogue(address, model, version, timeout)
         self._credentials, self._options = _credentials(tls), _channel_options(retries)
+        self._channel: Any = None
+        self._opening = threading.Lock()
 
-    def _connect(self, api: Any) -> tuple[Any, dict[str, Any]]:
-        """A channel of `grpc` or `grpc.aio`, and its methods by name."""
-        if self._credentials:
-            channel = api.secure_channel(self.address, self._credentials, self._options)
-        else:
-            channel = api.insecure_channel(self.address, self._options)
-        stubs = prediction_service_pb2_grpc.PredictionServiceStub, model_service_pb2_grpc.ModelServiceStub
-        return channel, {name: method for stub in stubs for name, method in vars(stub(channel)).items()}
+    def _methods(self) -> dict[str, Any]:
+        """The channel opens at the first call, since one of `grpc.aio` belongs to the loop that opens it."""
+        with self._opening:
+            if self._channel is None:
+                self._channel = (
+                    self._api.secure_channel(self.address, self._credentials, self._options)
+                    if self._credentials
+                    else self._api.insecure_channel(self.address, self._options)
+                )
+                stubs = prediction_service_pb2_grpc.PredictionServiceStub, model_service_pb2_grpc.ModelServiceStub
+                self._by_name = {name: method for stub in stubs for name, method in vars(stub(self._channel)).items()}
+        return self._by_name
 
 
 class Client(_Connection):
@@ -70,9 +78,7 @@ class Client(_Connection):
             pass `grpc.ssl_channel_credentials(...)`.
     """
 
-    @functools.cached_property
-    def _link(self) -> tuple[Any, dict[str, Any]]:
-        return self._connect(grpc)
+    _api = grpc
 
     def score(
         self, *, user: Mapping[str, Any], history: Rows | None, candidates: Rows, time: Any = None
@@ -117,7 +123,8 @@ class Client(_Connection):
         return self._run(check_server(self._dialogue))
 
     def close(self) -> None:
-        self._link[0].close()
+        if self._channel:
+            self._channel.close()
 
     def __enter__(self) -> Self:
         return self
@@ -135,7 +142,7 @@ class Client(_Connection):
             if call.pause:
                 time.sleep(call.pause)
             try:
-                outcome = self._link[1][call.method](call.request, timeout=call.timeout)
+                outcome = self._methods()[call.method](call.request, timeout=call.timeout)
             except grpc.RpcError as error:
                 outcome = error
 
@@ -143,9 +150,7 @@ class Client(_Connection):
 class AsyncClient(_Connection):
     """`Client` for asyncio, with the same arguments and methods. It belongs to the event loop of its first call."""
 
-    @functools.cached_property
-    def _link(self) -> tuple[Any, dict[str, Any]]:
-        return self._connect(grpc.aio)
+    _api = grpc.aio
 
     async def score(
         self, *, user: Mapping[str, Any], history: Rows | None, candidates: Rows, time: Any = None
@@ -165,7 +170,8 @@ class AsyncClient(_Connection):
         return await self._run(check_server(self._dialogue))
 
     async def close(self) -> None:
-        await self._link[0].close()
+        if self._channel:
+            await self._channel.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -183,7 +189,7 @@ class AsyncClient(_Connection):
             if call.pause:
                 await asyncio.sleep(call.pause)
             try:
-                outcome = await self._link[1][call.method](call.request, timeout=call.timeout)
+                outcome = await self._methods()[call.method](call.request, timeout=call.timeout)
             except grpc.RpcError as error:
                 outcome = error
 

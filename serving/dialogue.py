@@ -3,8 +3,9 @@
 Each operation is a generator that yields calls and is sent their outcomes, so that `Client` and `AsyncClient` share it.
 """
 
+import contextlib
 import time
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import grpc
@@ -20,6 +21,8 @@ from zoo.serving.signature import DESCRIBE, SCORE, Encoded, Signature
 # A restarted server may hold another model under the same version number.
 _TRUSTED_SECONDS = 5.0
 _POLL_SECONDS = 0.1
+_MOST_TRIES = 5
+_NEEDED = {"user", "history", "candidates"}
 _AVAILABLE = get_model_status_pb2.ModelVersionStatus.AVAILABLE
 _FAULTS: dict[StatusCode, tuple[type[Exception], str]] = {
     StatusCode.UNAVAILABLE: (
@@ -57,63 +60,58 @@ class _Known(NamedTuple):
 
 
 class Dialogue:
-    """One model on one server. Threads may share it: all that it keeps is one value, which is replaced whole."""
+    """One model on one server. Threads may share it: all that it keeps is one list, which is replaced whole."""
 
     def __init__(self, address: str, model: str, version: int | str | None, timeout: float) -> None:
-        self.subject, self._address, self._timeout = f"Model {model!r} at {address}", address, timeout
-        self._spec: dict[str, Any] = {"name": model}
-        if version is not None:
-            self._spec |= {"version_label": version} if isinstance(version, str) else {"version": {"value": version}}
-        self._known: _Known | None = None
-
-    def pinned(self, version: int) -> Dialogue:
-        return Dialogue(self._address, self._spec["name"], version, self._timeout)
+        self.subject, self._model, self._version, self._timeout = (
+            f"Model {model!r} at {address}",
+            model,
+            version,
+            timeout,
+        )
+        self._known: list[_Known] = []  # the latest described first
 
     def score(self, requests: Sequence[Mapping[str, Any]]) -> Steps[list[pd.DataFrame]]:
         """Scores by the schema of the version that answers, which may not be the one that was last described."""
-        deadline, known = self._deadline(), self._known
-        if known is None or time.monotonic() > known.since + _TRUSTED_SECONDS:
-            known = yield from self.describe(deadline)
         scores: list[pd.DataFrame] = []
-        while len(scores) < len(requests):
-            used = known
+        for _ in range(_MOST_TRIES):
+            known = next(self._trusted(), None) or (yield from self.describe())
             try:
-                for batch in divide(_encode(used.signature, requests, len(scores))):
-                    version, outputs = yield from self.predict(SCORE, merge([each.arrays for each in batch]), deadline)
-                    if version != known.version:
-                        known = yield from self.describe(deadline)
-                        if (known.version, known.text) != (version, used.text):
-                            break
-                    scores += _decode(used.signature, outputs, batch, version)
-                    deadline = self._deadline()
-            except ValueError, KeyError:
-                known = yield from self.describe(deadline)
-                if known.text == used.text:
+                for batch in divide(_encode(known.signature, requests, len(scores))):
+                    version, outputs = yield from self.predict(SCORE, merge([each.arrays for each in batch]))
+                    if (yield from self._schema_of(version)) != known.text:
+                        break
+                    scores += _decode(known.signature, outputs, batch, version)
+                else:
+                    return scores
+            except ValueError:
+                if (yield from self.describe()).text == known.text:
                     raise
-        return scores
+        raise ConnectionError(f"{self.subject} keeps changing its version. Choose one with Client(version=...).")
 
-    def describe(self, deadline: float | None = None) -> Steps[_Known]:
-        version, outputs = yield from self.predict(DESCRIBE, {"rows": np.zeros(1, np.int64)}, deadline)
-        text, known = outputs["schema"][0], self._known
-        signature = known.signature if known and known.text == text else Signature.from_json(text)
-        self._known = known = _Known(version, text, signature, time.monotonic())
+    def describe(self, version: int | None = None) -> Steps[_Known]:
+        version, outputs = yield from self.predict(DESCRIBE, {"rows": np.zeros(1, np.int64)}, version)
+        text = outputs["schema"][0]
+        signature = next((each.signature for each in self._known if each.text == text), None)
+        known = _Known(version, text, signature or Signature.from_json(text), time.monotonic())
+        self._known = [known, *(each for each in self._trusted() if each.version != version)]
         return known
 
-    def predict(self, signature: str, arrays: Arrays, deadline: float | None = None) -> Steps[tuple[int, Arrays]]:
+    def predict(self, signature: str, arrays: Arrays, version: int | None = None) -> Steps[tuple[int, Arrays]]:
         """The version that answered, and its outputs."""
-        request = predict_request(arrays, **self._spec, signature_name=signature)
-        reply = self._accept((yield Call("Predict", request, (deadline or self._deadline()) - time.monotonic())))
+        request = predict_request(arrays, **self._spec(version), signature_name=signature)
+        reply = self._accept((yield Call("Predict", request, self._timeout)))
         return reply.model_spec.version.value, to_arrays(reply.outputs)
 
     def wait_until_ready(self, timeout: float) -> Steps[int]:
         deadline, pause, cause = time.monotonic() + timeout, 0.0, "It gave no answer."
-        question = get_model_status_pb2.GetModelStatusRequest(model_spec=self._spec)
+        question = get_model_status_pb2.GetModelStatusRequest(model_spec=self._spec(None))
         while (left := deadline - time.monotonic() - pause) > 0:
             try:
                 statuses = self._accept((yield Call("GetModelStatus", question, left, pause))).model_version_status
                 # The server ignores a label here, so only a call shows that its version is the available one.
                 if any(status.state == _AVAILABLE for status in statuses):
-                    return (yield from self.describe(deadline)).version
+                    return (yield from self.describe()).version
                 cause = " ".join(
                     f"Version {each.version} is at {each.State.Name(each.state)}. {each.status.error_message}"
                     for each in statuses
@@ -125,8 +123,25 @@ class Dialogue:
             pause = _POLL_SECONDS
         raise TimeoutError(f"{self.subject} was not ready after {timeout:g} s. {cause}")
 
-    def _deadline(self) -> float:
-        return time.monotonic() + self._timeout
+    def _schema_of(self, version: int) -> Steps[bytes | None]:
+        """`None` if the version has been unloaded since it answered."""
+        for known in self._trusted():
+            if known.version == version:
+                return known.text
+        for _ in range(_MOST_TRIES):  # behind a proxy, only some of the replicas may hold it
+            with contextlib.suppress(LookupError):
+                return (yield from self.describe(version)).text
+        self._known = []
+        return None
+
+    def _trusted(self) -> Iterator[_Known]:
+        return (known for known in self._known if time.monotonic() < known.since + _TRUSTED_SECONDS)
+
+    def _spec(self, version: int | None) -> dict[str, Any]:
+        chosen = self._version if version is None else version
+        if isinstance(chosen, str):
+            return {"name": self._model, "version_label": chosen}
+        return {"name": self._model, "version": None if chosen is None else {"value": chosen}}
 
     def _accept(self, outcome: Any) -> Any:
         if isinstance(outcome, grpc.RpcError):
@@ -137,10 +152,15 @@ class Dialogue:
 
 def _encode(signature: Signature, requests: Sequence[Mapping[str, Any]], start: int) -> list[Encoded]:
     encoded = []
-    for number in range(start, len(requests)):
+    for number, request in enumerate(requests[start:], start):
+        if not isinstance(request, Mapping) or set(request) - {"time"} != _NEEDED:
+            raise ValueError(
+                f"`requests` must list dicts with the keys {sorted(_NEEDED)}, and perhaps 'time'. "
+                f"Request {number} is not one."
+            )
         try:
-            encoded.append(signature.encode(**requests[number]))
-        except (ValueError, TypeError) as error:
+            encoded.append(signature.encode(**request))
+        except ValueError as error:
             if len(requests) == 1:
                 raise
             raise ValueError(f"Request {number}: {error}") from error

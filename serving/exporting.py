@@ -18,6 +18,8 @@ from zoo.serving.signature import DESCRIBE, SCORE, SELF_TEST
 from zoo.serving.version_folders import draft_folder, publish
 from zoo.serving.warm_up import Example, made_up_requests, write_examples
 
+_MOST_ROUNDING = 0.05
+
 
 def export(
     model: Ranker,
@@ -56,7 +58,8 @@ def export(
         else 1.0
         for label, target in model.spec.targets.items()
     }
-    manifest = write_manifest(model, metrics or {}, ranges, int8)
+    rounding = {"int8_largest_change": _rounding_change(model, items, examples, ranges)} if int8 else {}
+    manifest = write_manifest(model, {**rounding, **(metrics or {})}, ranges, int8)
     with draft_folder(base) as draft:
         try:
             _write(graph, draft, examples, manifest)
@@ -77,6 +80,19 @@ def _scored_examples(graph: ServingGraph) -> list[Example]:
             scores = graph.scores({name: tf.constant(array) for name, array in request.items()})
         examples.append(Example(SCORE, request, {label: values.numpy() for label, values in scores.items()}))
     return examples
+
+
+def _rounding_change(
+    model: Ranker, items: pd.DataFrame | None, examples: list[Example], ranges: dict[str, float]
+) -> float:
+    """How far int8 tables move the examples' scores, as a share of their range. The check compares like with like."""
+    pairs = zip(_scored_examples(ServingGraph(model, items)), examples, strict=True)
+    change = max(gap / ranges[label] for exact, rounded in pairs for label, gap in exact.gaps(rounded.outputs).items())
+    if not change <= _MOST_ROUNDING:
+        raise ValueError(
+            f"int8 tables would move this model's scores by {change:.0%} of their range. Export it without."
+        )
+    return change
 
 
 def _write(graph: ServingGraph, folder: Path, examples: list[Example], manifest: str) -> None:

@@ -12,15 +12,15 @@ from zoo.serving.warm_up import Example
 def check_server(dialogue: Dialogue) -> Steps[Findings]:
     """The export itself tells what to ask and what to expect, so no file is needed."""
     version, stored = yield from dialogue.predict(SELF_TEST, {"rows": np.zeros(1, np.int64)})
-    manifest, dialogue = read_manifest(stored["manifest"][0]), dialogue.pinned(version)
+    manifest = read_manifest(stored["manifest"][0])
     examples = list(map(Example.from_record, stored["examples_bytes"][0]))
     findings = Findings(f"{dialogue.subject}, version {version}: {manifest['model']['class']} of {manifest['created']}")
     with findings.about("It gives its schema"):
-        yield from dialogue.describe()
+        yield from dialogue.describe(version)
     with findings.about("It gives the model's scores for the warm-up requests") as notes:
         gaps: list[float] = []
         for example in examples:
-            _, served = yield from dialogue.predict(example.signature, example.inputs)
+            _, served = yield from dialogue.predict(example.signature, example.inputs, version)
             if fault := example.fault(served, tolerances(manifest, maybe_gpu=True)):
                 raise ValueError(fault)
             gaps += example.gaps(served).values()

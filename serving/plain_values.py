@@ -37,7 +37,9 @@ def plain_times(clock: Clock, cells: Cells) -> np.ndarray | None:
     values = _typed(cells)
     if values.null_count:
         return None
-    if values.type in (pa.int64(), pa.float64()):
+    if pa.types.is_signed_integer(values.type):
+        return clock.read_plausible(values.to_numpy().astype(np.int64))
+    if values.type == pa.float64():
         return clock.read_plausible(values.to_numpy())
     # Arrow would give all the datetimes of a list the first one's zone.
     if pa.types.is_timestamp(values.type) and (

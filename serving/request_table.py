@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api import types
 
 from zoo.columns import find_header, has_header
@@ -24,13 +25,17 @@ class RequestTable:
     """
 
     def __init__(self, part: str, rows: Rows, item: str) -> None:
+        if isinstance(rows, np.ndarray) and rows.dtype.names:
+            rows = pd.DataFrame(rows)
+        elif isinstance(rows, Mapping) and rows and all(isinstance(cells, Mapping) for cells in rows.values()):
+            rows = pd.DataFrame(rows, dtype=object)  # as `DataFrame.to_dict()` gives them
         self.source, self._rows = f"`{part}`", rows
         self._index = rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None
         if isinstance(rows, pd.DataFrame):
             self._headers, self._length = rows.columns.tolist(), len(rows)
         elif isinstance(rows, Mapping):
             self._headers, self._length = list(rows), self._common_length(rows)
-        elif not _is_column(rows):
+        elif not _is_column(rows) or getattr(rows, "ndim", 1) > 1:
             raise ValueError(
                 f"{self.source} must be a DataFrame, a dict of lists or a list of dicts, not {type(rows).__name__}."
             )
@@ -59,13 +64,16 @@ class RequestTable:
         lengths = {name: len(cells) if _is_column(cells) else None for name, cells in columns.items()}
         if len(distinct := set(lengths.values())) > 1 or None in distinct:
             raise ValueError(f"{self.source} must hold equally long lists, but their lengths are {lengths}.")
-        return distinct.pop() or 0 if distinct else 0
+        return max(filter(None, distinct), default=0)
 
 
 def as_series(name: str, cells: Cells) -> pd.Series:
     """For the readers of `prepare`. A list stays objects, since floats would merge large ids beside a None."""
-    return cells.rename(name) if isinstance(cells, pd.Series) else pd.Series(list(cells), dtype=object, name=name)
+    if getattr(cells, "ndim", 0) == 1:
+        return pd.Series(cells, name=name)
+    values = cells.to_pylist() if isinstance(cells, pa.Array | pa.ChunkedArray) else list(cells)
+    return pd.Series(values, dtype=object, name=name)
 
 
 def _is_column(cells: Any) -> bool:
-    return types.is_list_like(cells, allow_sets=False) and hasattr(cells, "__getitem__")
+    return types.is_list_like(cells) and hasattr(cells, "__getitem__") and not isinstance(cells, Mapping)

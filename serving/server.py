@@ -1,6 +1,5 @@
 """An embedded stand-in for TensorFlow Serving."""
 
-import logging
 import os
 import threading
 from collections.abc import Mapping
@@ -18,7 +17,6 @@ from zoo.serving.shelf import Shelf
 _POLL_SECONDS = 1.0
 _GRACE_SECONDS = 30.0  # a client's default deadline
 _SPARE_THREADS = 4  # which refuse calls and report the status while all the others are taken
-_logger = logging.getLogger(__name__)
 
 
 class Server:
@@ -90,10 +88,7 @@ class Server:
 
     def _watch(self) -> None:
         while not self._stopping.wait(_POLL_SECONDS):
-            try:
-                self._shelf.refresh()
-            except OSError as error:  # as when a version is removed while it is listed
-                _logger.warning("Cannot list the versions: %s", error)
+            self._shelf.refresh()
 
 
 def _stocked_shelf(base: Path, labels: Mapping[str, int]) -> Shelf:

@@ -80,6 +80,30 @@ def test_no_request_is_sent_if_one_is_faulty(server):
     assert {request.model_spec.signature_name for request in relay.requests} == {"describe"}
 
 
+@pytest.mark.parametrize("requests", [REQUEST, [{"user": {}, "candidates": [1]}], [REQUEST | {"moment": 0}]])
+def test_requests_of_another_form_are_refused(client, requests):
+    with pytest.raises(ValueError, match="must list dicts with the keys"):
+        client.score_many(requests)
+
+
+def test_replicas_may_hold_different_versions(server, client):
+    class InTurn(Relay):
+        def Predict(self, request, context):
+            held = 1 + len(self.requests) % 2
+            if request.model_spec.version.value not in (0, held):
+                self.faults.append("NOT_FOUND")
+            request.model_spec.ClearField("version")
+            reply = super().Predict(request, context)
+            reply.model_spec.version.value = held
+            return reply
+
+    with InTurn(server.address).client() as proxied:
+        replies = [proxied.score(**REQUEST) for _ in range(4)]
+    assert {scores.attrs["version"] for scores in replies} == {1, 2}
+    for scores in replies:
+        assert_same(scores, client.score(**REQUEST))
+
+
 def test_reads_a_reply_that_is_padded_in_tensor_content_and_over_4_mib(server, client):
     with Relay(server.address, alter=lambda scores: np.pad(scores, [(0, 0), (0, 2**20)], "edge")).client() as relayed:
         assert_same(relayed.score(**REQUEST), client.score(**REQUEST))

@@ -139,6 +139,16 @@ def test_int8_tables_take_a_quarter_of_the_bytes_and_barely_move_a_score(tmp_pat
     with serve(tmp_path) as client:
         exact = zoo.score(model, **request)["click"]
         assert 0 < (client.score(**request)["click"] - exact).abs().max() < exact.std() / 10
+    assert 0 < manifest_of(version)["metrics"]["int8_largest_change"] < 0.01
+
+
+def test_int8_tables_are_refused_if_they_would_move_scores_far(plain, tmp_path):
+    class Delicate(zoo.models.Ranker):
+        def interest(self, fields):
+            return 100 * tf.sin(1e5 * fields.candidates)
+
+    with pytest.raises(ValueError, match="int8 tables would move"):
+        export(small(Delicate, plain.spec), tmp_path, int8=True)
 
 
 def test_two_exports_at_once_take_the_next_free_versions(plain, tmp_path):

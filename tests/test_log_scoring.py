@@ -26,8 +26,8 @@ def predicted(model, log, **tables):
 
 
 def as_a_spreadsheet_saves_it(file):
-    rows = LOG.rename(columns=str.upper).to_csv(sep=";", index=False).splitlines()
-    file.write_text("\r\n".join(["Events;;;;;;", *rows[:40], ";;;;;;", *rows[40:], ""]), "utf-8-sig")
+    rows = [f"{row};;" for row in LOG.rename(columns=str.upper).to_csv(sep=";", index=False).splitlines()]
+    file.write_text("\r\n".join(["Events;;;;;;;;", *rows[:40], ";;;;;;;;", *rows[40:], ""]), "utf-8-sig")
 
 
 def in_two_files(folder):
@@ -42,6 +42,7 @@ def in_two_files(folder):
         ("log.csv.gz", lambda file: LOG.to_csv(file, index=False), "scores.parquet"),
         ("log.csv", as_a_spreadsheet_saves_it, "scores.csv"),
         ("log.jsonl", lambda file: LOG.to_json(file, orient="records", lines=True), "scores.csv"),
+        ("log.parquet", lambda file: LOG.set_index("user").to_parquet(file), "scores.csv"),
         ("log", in_two_files, "scores.parquet"),
     ],
 )
@@ -50,6 +51,15 @@ def test_a_log_scored_in_parts_scores_as_it_does_whole(model, tmp_path, name, wr
     assert zoo.score_log(model, tmp_path / name, tmp_path / out, rows_in_memory=20) == len(LOG)
     expected = predicted(model, LOG).reset_index(names="row")
     pd.testing.assert_frame_equal(zoo.read_log(tmp_path / out), expected, check_dtype=False, atol=1e-5)
+
+
+def test_one_cell_settles_what_a_point_means_in_every_part(tmp_path):
+    log = plain_log().assign(price=[12.5, *[1250, 2750, 900] * 13])
+    schema = dataclasses.replace(SCHEMA, candidate_features=[zoo.Numeric("price")])
+    model = randomise(small(zoo.models.Pooling, zoo.prepare(log, schema).spec))
+    log.assign(price=["12,5", *["1.250", "2.750", "900"] * 13]).to_csv(tmp_path / "log.csv", sep=";", index=False)
+    zoo.score_log(model, tmp_path / "log.csv", tmp_path / "out.csv", rows_in_memory=10)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv")["click"], predicted(model, log)["click"], atol=1e-5)
 
 
 def test_positives_are_scored_without_weights_and_a_label_stays_text(tmp_path):

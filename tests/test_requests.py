@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from helpers import RICH_SCHEMA, SCHEMA, START, plain_log, random_log, randomise, seeds, small
 from hypothesis import given, settings
@@ -91,6 +92,8 @@ def test_time_is_required_if_the_logs_zone_is_unknown():
     [
         ({"candidates": REQUEST["candidates"][:0]}, r"`candidates` is empty.*'item'"),
         ({"candidates": []}, "`candidates` is empty"),
+        ({"candidates": np.ones((2, 2))}, "must be a DataFrame.* not ndarray"),
+        ({"candidates": {"item": np.array([2**24 + 1], np.float32), "brand": ["a"]}}, "too large to tell ids apart"),
         ({"candidates": "a"}, "`candidates` must be a DataFrame, a dict of lists or a list of dicts, not str"),
         ({"candidates": {"item": [1, 2], "brand": "ab"}}, "equally long lists.*'item': 2, 'brand': None"),
         ({"candidates": {"item": [1, 2.5], "brand": ["a", "b"]}}, "'item' has 2.5 in row 1"),
@@ -110,10 +113,16 @@ def test_bad_input_is_named(client, change, message):
         client.score(**REQUEST | change)
 
 
-@pytest.mark.parametrize("orient", ["list", "records", "series"])
+@pytest.mark.parametrize("orient", ["list", "records", "series", "dict"])
 def test_dicts_and_lists_score_as_dataframes_do(client, orient):
     plain = {part: REQUEST[part].to_dict(orient) for part in ("history", "candidates")}
-    assert_same(client.score(**REQUEST | plain), client.score(**REQUEST).reset_index(drop=True))
+    assert_same(client.score(**REQUEST | plain).reset_index(drop=True), client.score(**REQUEST).reset_index(drop=True))
+
+
+def test_arrays_score_as_dataframes_do(client):
+    shown = REQUEST["candidates"].reset_index(drop=True)
+    for arrays in (shown.to_records(), {"item": shown["item"].to_numpy(), "brand": pa.array([b"a", None, b"new"])}):
+        assert_same(client.score(**REQUEST | {"candidates": arrays}), client.score(**REQUEST | {"candidates": shown}))
 
 
 def test_a_list_keeps_large_ids_apart_beside_a_missing_one():

@@ -185,6 +185,23 @@ def test_does_not_start_on_a_version_that_is_still_being_copied(version, tmp_pat
         Server(tmp_path, port=0)
 
 
+def test_a_version_that_failed_is_tried_again_later(other, tmp_path, monkeypatch):
+    place(other[0], tmp_path / "1")
+    (place(other[0], tmp_path / "2") / "notes").symlink_to("nowhere")
+    faults = [MemoryError()]
+
+    def load(folder):
+        if faults:
+            raise faults.pop()
+        return LoadedVersion(folder)
+
+    monkeypatch.setattr("zoo.serving.shelf.LoadedVersion", load)
+    with serve(tmp_path) as client:
+        assert client.wait_until_ready() == 1
+        monkeypatch.setattr("zoo.serving.shelf._RETRY_SECONDS", 0)
+        assert wait_for(lambda: client.wait_until_ready() == 2)
+
+
 def test_needs_a_version(tmp_path):
     with pytest.raises(ValueError, match="numbered folders"):
         Server(tmp_path, port=0)

@@ -115,6 +115,7 @@ def score(
     schema: Annotated[
         str | None, Option(help="A schema file, or kuairand, movielens or taobao, for its files.")
     ] = None,
+    rows_in_memory: Annotated[int, Option(min=1, help="About how many rows to hold at a time.")] = 1_000_000,
     overwrite: Overwrite = False,
 ) -> None:
     """Score each row of a log, which need not fit in memory."""
@@ -125,9 +126,8 @@ def score(
         stated = zoo.SchemaFile.read(schema)
         log, beside = stated.locate(log)
         tables, columns = beside | tables, stated.files.get("columns")
-    rows = zoo.score_log(
-        ranker, log, out, columns=columns, verbose=True, **{name: zoo.read_log(file) for name, file in tables.items()}
-    )
+    read = {name: zoo.read_log(file) for name, file in tables.items()}
+    rows = zoo.score_log(ranker, log, out, columns=columns, rows_in_memory=rows_in_memory, verbose=True, **read)
     print(f"Wrote the scores of {rows:,} rows to {out}")
 
 

@@ -45,3 +45,8 @@ def read_numbers(
         numbers = max(point, comma, key=pd.Series.count)
     refuse(column, rows(numbers.isna() & ~empty, False), "which is not a number", remedy)
     return rows(numbers, np.nan)
+
+
+def one_of_each_form(text: pd.Series) -> pd.Series:
+    """A few cells that settle what the points and commas of a column mean, as all of it would."""
+    return text[~text.str.replace(r"[1-9]|\B0\B", "1", regex=True).duplicated()]

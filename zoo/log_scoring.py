@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import track
 
 from zoo.arguments import require_count
 from zoo.files import inert, staged
@@ -55,31 +55,18 @@ def score_log(
         raise ValueError("Label 'row' has the name of a column of the scores. Train with another name for it.")
     if file.resolve() == Path(log).expanduser().resolve():
         raise ValueError(f"The scores would replace the log {str(log)!r}. Choose another file for them.")
-    user = spec.schema.user_id
-    texts = [
-        feature.column
-        for group, features in spec.schema.features.items()
-        for name, feature in features.items()
-        if spec.encodings[group][name].wire.dtype == "string"
-    ]
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        Progress(console=Console(stderr=True, quiet=not verbose), transient=True) as bar,
-    ):
-        pieces = read_pieces(log, columns, _PIECE_ROWS)
-        shards = Shards(pieces, user, spec.encodings["profile"][user.name].wire, Path(scratch), rows_in_memory)
+    names = ["row", *(map(inert, spec.targets) if suffix == ".csv" else spec.targets)]
+    schema = pa.schema(zip(names, [pa.int64(), *[pa.float32()] * len(spec.targets)], strict=True))
+    with tempfile.TemporaryDirectory() as scratch, staged(file.parent) as folder:
+        beside = [group for group, table in (("profile", users), ("items", items)) if table is not None]
+        shards = Shards(read_pieces(log, columns, _PIECE_ROWS), spec, beside, Path(scratch), rows_in_memory)
         if not shards.total_rows:
             raise ValueError(f"{str(log)!r} has no rows. Check the file or the filter that it came from.")
         scores = np.memmap(Path(scratch, "scores"), np.float32, "w+", shape=(shards.total_rows, len(spec.targets)))
-        task = bar.add_task("Scoring", total=shards.total_rows)
-        for shard in shards.read(texts):
+        for shard in track(shards, "Scoring", console=Console(stderr=True, quiet=not verbose), transient=True):
             batches = encode_rows(shard, spec, users, items)
             scores[batches.index] = np.column_stack([*model.predict(batches, verbose=0).values()])
-            bar.advance(task, len(shard))
-
-        names = ["row", *(map(inert, spec.targets) if suffix == ".csv" else spec.targets)]
-        schema = pa.schema(zip(names, [pa.int64(), *[pa.float32()] * len(spec.targets)], strict=True))
-        with staged(file.parent) as folder, _WRITERS[suffix](folder / file.name, schema) as writer:
+        with _WRITERS[suffix](folder / file.name, schema) as writer:
             for piece in _numbered(scores):
                 writer.write_table(pa.table(piece, schema=schema))
     return shards.total_rows

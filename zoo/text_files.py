@@ -29,6 +29,9 @@ def read_text(file: Path, names: Sequence[str] | None, rows: int | None) -> Iter
         tempfile.TemporaryDirectory() as scratch,
         duckdb.connect(config={"autoinstall_known_extensions": False}) as connection,
     ):
+        if rows:  # DuckDB would otherwise cache the file, up to most of the machine's memory
+            connection.execute("SET memory_limit = '512MB'")
+            connection.execute("SET temp_directory = ?", [scratch])
 
         def fetch(relation: Any) -> Iterable[pa.Table]:
             if not rows:
