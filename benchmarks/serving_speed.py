@@ -11,10 +11,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pandas as pd
 from machine import describe_machine
 from serving_setup import serving, spec_and_request
+from tensorflow_serving.apis import get_model_status_pb2, model_service_pb2_grpc
 
 import zoo
 from zoo.serving import native
@@ -46,11 +48,14 @@ def time_encoding(signature: Signature, request: dict) -> None:
 
 def time_version(version: Path, client: zoo.serving.Client, signature: Signature, request: dict) -> dict[str, float]:
     """The graph and the client take turns, since the machine's speed drifts."""
-    graph, served = [], []
+    graph, served, bare = [], [], []
+    status = model_service_pb2_grpc.ModelServiceStub(grpc.insecure_channel(client.address)).GetModelStatus
+    question = get_model_status_pb2.GetModelStatusRequest(model_spec={"name": client.model})
     for _ in range(ROUNDS):
         (reply,) = native.run_natively(version, [(SCORE, signature.encode(**request).arrays)], CALLS).replies
         graph += [1000 * seconds for seconds in reply.seconds[5:]]
         served += milliseconds(lambda: client.score(**request), CALLS)
+        bare += milliseconds(lambda: status(question), CALLS)
     start = time.perf_counter()
     with ThreadPoolExecutor(CLIENTS) as pool:
         list(pool.map(lambda _: client.score(**request), range(2 * CALLS)))
@@ -58,6 +63,7 @@ def time_version(version: Path, client: zoo.serving.Client, signature: Signature
         "graph": np.median(graph),
         "median": np.median(served),
         "added": np.median(served) - np.median(graph),
+        "empty call": np.median(bare),
         "p99": np.percentile(served, 99),
         "a second": 2 * CALLS / (time.perf_counter() - start),
     }

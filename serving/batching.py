@@ -1,6 +1,6 @@
 """Puts several requests into one call, as TensorFlow Serving's batcher does."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,8 +11,11 @@ MAX_BATCH = 32  # requests in a call; the batching config that we write allows a
 _LIMITS = 100_000, 10_000, 2**22  # a call's events, candidates and bytes
 
 
-def divide(requests: Iterable[Encoded]) -> Iterator[list[Encoded]]:
+def divide(requests: list[Encoded]) -> Iterator[list[Encoded]]:
     """Runs of requests that stay small once padded alike. A large request goes alone."""
+    if len(requests) == 1:
+        yield requests
+        return
     batch: list[Encoded] = []
     largest = np.zeros(3, np.int64)
     for request in requests:

@@ -1,13 +1,16 @@
 """NumPy arrays in and out of TensorFlow Serving's messages."""
 
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework import tensor_pb2
 from tensorflow_serving.apis import predict_pb2
 
-type Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]  # with text as bytes
 
 
 def predict_request(arrays: Mapping[str, np.ndarray], **model_spec: Any) -> predict_pb2.PredictRequest:
@@ -15,7 +18,7 @@ def predict_request(arrays: Mapping[str, np.ndarray], **model_spec: Any) -> pred
     for name, array in arrays.items():
         tensor = _describe(request.inputs[name], array)
         if array.dtype == object:
-            tensor.string_val.extend(as_bytes(array))
+            tensor.string_val.extend(array.ravel().tolist())
         else:
             tensor.tensor_content = array.tobytes()
     return request
@@ -35,18 +38,27 @@ def to_arrays(tensors: Mapping[str, Any]) -> Arrays:
     return {name: _to_array(tensor) for name, tensor in tensors.items()}
 
 
-def as_bytes(texts: np.ndarray) -> list[bytes]:
-    return [text.encode() if isinstance(text, str) else text for text in texts.ravel().tolist()]
+def as_bytes(texts: np.ndarray) -> np.ndarray:
+    """An array of `str` as messages and graphs take it. Any other array is left as it is."""
+    return np.frompyfunc(str.encode, 1, 1)(texts) if texts.dtype == object else texts
 
 
 def _describe(tensor: Any, array: np.ndarray) -> Any:
-    tensor.dtype = tf.as_dtype(array.dtype).as_datatype_enum
-    for size in array.shape:
-        tensor.tensor_shape.dim.add(size=size)
+    tensor.MergeFromString(_header(array.dtype, array.shape))
     return tensor
 
 
+@functools.lru_cache(1024)
+def _header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    """Merging it is several times as fast as setting its fields."""
+    sizes = {"dim": [{"size": size} for size in shape]}
+    return tensor_pb2.TensorProto(dtype=tf.as_dtype(dtype).as_datatype_enum, tensor_shape=sizes).SerializeToString()
+
+
 def _to_array(tensor: Any) -> np.ndarray:
+    shape = [axis.size for axis in tensor.tensor_shape.dim]
+    if len(tensor.float_val) == math.prod(shape) > 0:  # scores, for which `make_ndarray` is slow
+        return np.array(tensor.float_val, np.float32).reshape(shape)
     if tensor.dtype == tf.string.as_datatype_enum and tensor.tensor_content:  # which `make_ndarray` would misread
         return tf.io.parse_tensor(tensor.SerializeToString(), tf.string).numpy()
     return tf.make_ndarray(tensor)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from zoo.serving.messages import Arrays, as_bytes
+from zoo.serving.messages import Arrays
 from zoo.serving.saved_graph import read_graph
 
 _LIBRARY, _INSTALLED = "libtensorflow_cc.so.2", Path(tf.__file__).parent
@@ -76,7 +76,7 @@ def run_natively(
 
 
 def _pack(array: np.ndarray) -> tuple[int, tuple[int, ...], list[Any]]:
-    values = [text.decode("latin-1") for text in as_bytes(array)] if array.dtype == object else array.ravel().tolist()
+    values = [text.decode("latin-1") for text in array.flat] if array.dtype == object else array.ravel().tolist()
     return tf.as_dtype(array.dtype).as_datatype_enum, array.shape, values
 
 

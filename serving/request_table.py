@@ -1,6 +1,5 @@
 """A request's user, history or candidates, in whichever form the caller holds them."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -40,7 +39,7 @@ class RequestTable:
                 f"{self.source} must be a DataFrame, a dict of lists or a list of dicts, not {type(rows).__name__}."
             )
         elif all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
-            self._headers, self._length = list(dict.fromkeys(itertools.chain.from_iterable(rows))), len(rows)
+            self._headers, self._length = list(set().union(*rows)), len(rows)
         else:
             self._rows, self._headers, self._length = {item: rows}, [item], len(rows)
 
@@ -51,7 +50,9 @@ class RequestTable:
         return has_header(self._headers, name)
 
     def __getitem__(self, name: str) -> Cells:
-        header = self._headers[find_header(self._headers, name, self.source, "Add it, with None for a missing value.")]
+        header = name
+        if self._headers.count(name) != 1:
+            header = self._headers[find_header(self._headers, name, self.source, "Add it, with None if it is missing.")]
         if isinstance(self._rows, pd.DataFrame | Mapping):
             return self._rows[header]
         return [row.get(header) for row in self._rows]

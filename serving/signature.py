@@ -14,6 +14,7 @@ from zoo.configs import Storable, from_config, require_format, to_config
 from zoo.features import Calendar, Wire
 from zoo.labels import Label, read_label
 from zoo.schema import MAX_CANDIDATES, Schema
+from zoo.serving.messages import as_bytes
 from zoo.serving.plain_values import plain_times, plain_values
 from zoo.serving.request_table import Cells, RequestTable, Rows, as_series
 from zoo.spec import Spec
@@ -116,7 +117,11 @@ class Signature(Storable):
             HISTORY_TIME: self._times(self.schema.time, events[self.schema.time]) if events else [0],
         }
         arrays = {name: np.array([value], np.int64) for name, value in fixed.items()}
-        tables = {"user": self._table("user", [dict(user)], 1), "candidates": shown, "history": events}
+        tables = {
+            "user": self._table("user", [user if isinstance(user, dict) else dict(user)], 1),
+            "candidates": shown,
+            "history": events,
+        }
         for port in self.ports:
             values = self._read(port, tables[port.part])
             arrays[port.name] = values if port.part == "user" else values[None]
@@ -142,7 +147,7 @@ class Signature(Storable):
 
     def _read(self, port: Port, table: RequestTable) -> np.ndarray:
         if not table or (port.optional and port.feature not in table):
-            return port.wire.missing(max(len(table), 1))
+            return as_bytes(port.wire.missing(max(len(table), 1)))
         reader: Any = (self.schema.targets if port.group == "feedback" else self.schema.features[port.group])[
             port.feature
         ]
@@ -152,7 +157,9 @@ class Signature(Storable):
         if (values := plain_values(reader, port.wire, cells)) is not None:
             return values
         column = as_series(reader.column, cells)
-        return reader.read(column.to_frame()) if isinstance(reader, Label) else reader.read(column, port.wire)[:]
+        return (
+            reader.read(column.to_frame()) if isinstance(reader, Label) else as_bytes(reader.read(column, port.wire)[:])
+        )
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **to_config(self)})

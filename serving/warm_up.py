@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from zoo.serving.messages import Arrays, predict_request, predict_response, to_arrays
+from zoo.serving.messages import Arrays, as_bytes, predict_request, predict_response, to_arrays
 from zoo.serving.signature import (
     CANDIDATE_COUNT,
     HISTORY_LENGTH,
@@ -92,7 +92,7 @@ def made_up_requests(spec: Spec, signature: Signature) -> list[Arrays]:
                 return rng.integers(2, size=shapes[port.name]).astype(np.float32)
             personal = (port.group, port.feature) == ("profile", spec.schema.user_id.name)
             known: Any = [] if personal else getattr(spec.encodings[port.group][port.feature], "values", [])
-            return rng.choice(known if len(known) else port.wire.missing(1), shapes[port.name])
+            return as_bytes(rng.choice(known if len(known) else port.wire.missing(1), shapes[port.name]))
 
         return {
             **{port.name: values(port) for port in signature.ports},

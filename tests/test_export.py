@@ -18,6 +18,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 import zoo
 from zoo.serving import check, export, native
+from zoo.serving.messages import as_bytes
 from zoo.serving.placement import knows_gpu_kernels
 
 in_cpp = pytest.mark.skipif(not native.AVAILABLE, reason="TensorFlow's C++ library is Linux's alone")
@@ -70,10 +71,9 @@ def test_is_right_under_the_batcher_and_through_rest(served_model, version):
     requests.append(requests[0])  # as allowed_batch_sizes fills a batch
     batch = {name: pad_as_the_batcher([each[name] for each in requests]) for name in requests[0]}
     # REST's row format: an object of one shape for each request, whose values get the signature's types.
-    body = json.dumps(
-        {"instances": [{name: values.tolist()[row] for name, values in batch.items()} for row in range(4)]}
-    )
-    rest = {name: np.array([each[name] for each in json.loads(body)["instances"]], batch[name].dtype) for name in batch}
+    instances = [{name: values.tolist()[row] for name, values in batch.items()} for row in range(4)]
+    instances = json.loads(json.dumps(instances, default=bytes.decode))
+    rest = {name: as_bytes(np.array([each[name] for each in instances], batch[name].dtype)) for name in batch}
     batched, through_rest, *alone = score_natively(version, batch, rest, *requests)
     for row, reply in enumerate(alone):
         (expected,) = reply.outputs["like"]

@@ -15,6 +15,7 @@ from serving_helpers import LOG, REQUEST, assert_same
 
 import zoo
 from zoo.features import Wire
+from zoo.serving.messages import as_bytes
 from zoo.serving.plain_values import plain_times, plain_values
 from zoo.times import Clock
 
@@ -168,7 +169,7 @@ def test_the_quick_reading_of_values_agrees_with_that_of_prepare(cells):
             full = (
                 reader.read(column.to_frame()) if isinstance(reader, zoo.Label) else reader.read(column, Wire(wire))[:]
             )
-            np.testing.assert_array_equal(quick, full, strict=True)
+            np.testing.assert_array_equal(quick, as_bytes(full), strict=True)
 
 
 @settings(max_examples=300)
