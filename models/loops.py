@@ -18,6 +18,7 @@ from zoo.spec import Spec
 type Verbosity = int | str
 
 _RECORD = "training_record"
+_FEW_BATCHES = 4  # are scored sooner than a step can be traced
 
 
 class Loops(keras.Model):
@@ -150,7 +151,7 @@ class Loops(keras.Model):
         x = self._accept(x, unsupported)
         callbacks = self._callback_list(callbacks, verbose, len(x))
         callbacks.on_predict_begin()
-        score = self.traced_for(self.predict_step, x, len(x))
+        score = self.traced_for(self.predict_step, x, len(x)) if len(x) > _FEW_BATCHES else self.predict_step
 
         def step(batch: Batch) -> dict[str, Any]:
             return {"outputs": {name: values.numpy() for name, values in score(batch[:1]).items()}}

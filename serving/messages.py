@@ -40,7 +40,7 @@ def to_arrays(tensors: Mapping[str, Any]) -> Arrays:
 
 def as_bytes(texts: np.ndarray) -> np.ndarray:
     """An array of `str` as messages and graphs take it. Any other array is left as it is."""
-    return np.frompyfunc(str.encode, 1, 1)(texts) if texts.dtype == object else texts
+    return np.vectorize(str.encode, [object])(texts) if texts.dtype == object else texts
 
 
 def _describe(tensor: Any, array: np.ndarray) -> Any:

@@ -32,7 +32,9 @@ def test_both_images_get_the_configs_and_publish_on_loopback_alone(base, tmp_pat
         assert flags["--enable_batching"] == flags["--allow_version_labels_for_unavailable_models"] == "true"
         files = [value.removeprefix("/configs/") for flag, value in flags.items() if flag.endswith("_file")]
         assert sorted(files) == sorted(file.name for file in tmp_path.glob("*.config"))
-    assert "pad_variable_length_inputs: true" in (tmp_path / "batching.config").read_text()
+    # A client sends up to 32 requests in a call, and the server refuses a call that no batch can hold.
+    batching = (tmp_path / "batching.config").read_text().splitlines()
+    assert {"max_batch_size { value: 32 }", "pad_variable_length_inputs: true"} <= set(batching)
     assert served(tmp_path) == ([8], {"stable": 8})
 
 

@@ -72,6 +72,11 @@ def test_values_may_be_spelled_otherwise(client):
     assert_same(client.score(**REQUEST | respelled), client.score(**REQUEST))
 
 
+def test_no_id_is_out_of_range(client):
+    scores = client.score(**REQUEST | {"candidates": {"item": [999, -1, -(2**63), 2**63 - 1], "brand": ["a"] * 4}})
+    np.testing.assert_allclose(scores, scores.iloc[[0] * 4], atol=1e-6)
+
+
 def test_time_defaults_to_now(client):
     recent = REQUEST | {"history": REQUEST["history"].assign(time=time.time() - 100_000)}
     scores = client.score(**recent | {"time": None})

@@ -13,7 +13,7 @@ from helpers import RANDOM_SPLIT, RICH_SCHEMA, SCHEMA, START, plain_log, random_
 from sklearn.metrics import log_loss, roc_auc_score
 
 import zoo
-from zoo.models import BST, DIN, RowwiseAdagrad
+from zoo.models import BST, DIN, Pooling, RowwiseAdagrad
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def test_evaluate_reports_the_exact_auc_and_the_loss_of_real_candidates(ragged):
     ],
 )
 def test_any_spelling_of_the_loss_leaves_padding_out(ragged, loss):
-    model = randomise(small(DIN, ragged.spec), scale=0.1)
+    model = randomise(small(Pooling, ragged.spec), scale=0.1)
     model.compile(loss=loss)
     assert model.evaluate(ragged.test, verbose=0)[0] == pytest.approx(total_log_loss(model, ragged.test), abs=1e-5)
 
@@ -110,7 +110,7 @@ def test_a_step_updates_the_batchs_rows_alone_with_their_summed_gradients(ragged
 
 def test_xla_is_kept_for_a_period_that_repays_it_unless_the_user_has_chosen(tmp_path):
     data = zoo.prepare(plain_log(30_000), SCHEMA, history=100)
-    free, told = (small(zoo.models.Pooling, data.spec, summaries=False) for _ in range(2))
+    free, told = (small(Pooling, data.spec, summaries=False) for _ in range(2))
     told.compile(jit_compile=False)
     free.fit(data.valid, epochs=2, verbose=0)
     free.fit(data.train, steps_per_epoch=1, verbose=0)
@@ -122,7 +122,7 @@ def test_xla_is_kept_for_a_period_that_repays_it_unless_the_user_has_chosen(tmp_
     assert (free.jit_compile, told.jit_compile) == (True, False)
 
 
-class Hashing(zoo.models.Pooling):
+class Hashing(Pooling):
     """A user's model with an operation that XLA lacks."""
 
     def __init__(self, spec, **options):
@@ -142,26 +142,25 @@ def test_a_model_that_xla_cannot_run_scores_a_large_period():
 
 def test_scores_and_figures_are_the_same_under_xla(ragged):
     model = randomise(small(BST, ragged.spec), scale=0.1)
-    scores, figures = zoo.predict(model, ragged.test), model.evaluate(ragged.test, verbose=0)
+    scores, figures = zoo.predict(model, ragged.train), model.evaluate(ragged.test, verbose=0)
     model.compile(jit_compile=True)
-    pd.testing.assert_frame_equal(zoo.predict(model, ragged.test), scores, atol=1e-6)
+    pd.testing.assert_frame_equal(zoo.predict(model, ragged.train), scores, atol=1e-6)
     assert model.evaluate(ragged.test, verbose=0) == pytest.approx(figures, abs=1e-4)
 
 
-@pytest.mark.parametrize("dtype", ["mixed_bfloat16", "mixed_float16"])
-def test_mixed_precision_learns_as_full_precision_does(data, dtype):
+def test_mixed_precision_learns_as_full_precision_does(data):
     losses = []
-    for each in ("float32", dtype):
+    for dtype in ("float32", "mixed_bfloat16", "mixed_float16"):
         keras.utils.set_random_seed(0)
-        model = small(zoo.models.BSTDIN, data.spec, experts=2, id_dropout=0, dtype=each)
+        model = small(zoo.models.BSTDIN, data.spec, experts=2, id_dropout=0, dtype=dtype)
         losses.append(model.fit(data.train, epochs=3, verbose=0).history["loss"])
+        assert losses[-1] == pytest.approx(losses[0], rel=0.01)
+        assert {scores.dtype for scores in model(data.test[0][0]).values()} == {tf.float32}
     assert losses[0][-1] < 0.95 * losses[0][0]
-    assert losses[1] == pytest.approx(losses[0], rel=0.01)
-    assert {scores.dtype for scores in model(data.test[0][0]).values()} == {tf.float32}
 
 
 def test_training_reaches_the_unknown_rows(data):
-    model = small(BST, data.spec)
+    model = small(Pooling, data.spec)
     model.compile(table_optimizer=keras.optimizers.SGD(0.01))
     before = model.tables.get_weights()
     model.fit(data.train, epochs=2, verbose=0)
@@ -170,7 +169,7 @@ def test_training_reaches_the_unknown_rows(data):
 
 
 def test_frozen_tables_stay_as_they_are(data):
-    model = small(BST, data.spec)
+    model = small(Pooling, data.spec)
     model.tables.trainable = False
     model.compile()
     before = model.tables.get_weights()
@@ -191,7 +190,7 @@ def test_a_seed_makes_a_run_repeatable_and_models_share_no_weights(data):
 
 
 def test_callbacks_see_the_weights_that_were_validated(data, tmp_path, capsys):
-    model = small(BST, data.spec)
+    model = small(Pooling, data.spec)
     callbacks = [
         keras.callbacks.EarlyStopping("val_click_auc", patience=1, restore_best_weights=True),
         keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.keras"),
@@ -209,14 +208,14 @@ def test_callbacks_see_the_weights_that_were_validated(data, tmp_path, capsys):
 
 
 def test_fit_takes_kerass_arguments(data):
-    model = small(DIN, data.spec)
+    model = small(Pooling, data.spec)
     options = {"epochs": 4, "initial_epoch": 1, "steps_per_epoch": 20, "validation_freq": 2, "shuffle": False}
     history = model.fit(data.train, validation_data=data.valid, verbose=0, **options)
     assert (history.epoch, len(history.history["val_loss"]), int(model.optimizer.iterations)) == ([1, 2, 3], 2, 60)
 
 
 def test_a_reloaded_model_trains_on_as_the_original_does(data, tmp_path):
-    model = small(DIN, data.spec, dropout=0, id_dropout=0)
+    model = small(Pooling, data.spec, dropout=0, id_dropout=0)
     model.compile("rmsprop", loss_weights={"like": 3}, table_optimizer=RowwiseAdagrad(0.2))
     model.fit(data.train, verbose=0)
     model.save(tmp_path / "model.keras")

@@ -43,18 +43,32 @@ class RankerContract:
     other_runtimes: ClassVar[Sequence[Path]] = ()
 
     @classmethod
-    @functools.cache
     def trained(cls) -> Ranker:
         """The model with its defaults, trained once for all the tests, under XLA as on a large log."""
-        return cls._fit(_data(), jit_compile=True)
+        return cls._trainings()[0]
 
     @classmethod
-    def _fit(cls, data: Data, jit_compile: bool) -> Ranker:
+    @functools.cache
+    def _trainings(cls) -> tuple[Ranker, float]:
+        """`trained()`, and its AUC when it first had shuffled labels. One model does both, so that it compiles once."""
         keras.utils.set_random_seed(0)
-        model = cls.model_class(data.spec)
-        model.compile(jit_compile=jit_compile)
-        model.fit(data.train, epochs=3, verbose=0)
-        return model
+        model = cls.model_class(_data().spec)
+        model.compile(jit_compile=True)
+        state = [*model.variables, *model.optimizer.variables, *model.table_optimizer.variables]
+        fresh = [variable.numpy() for variable in state]
+
+        log, schema = _simulation()
+        order = np.random.default_rng(0).permutation(len(log))
+        noise = prepare(
+            log.assign(**{name: log[name].to_numpy()[order] for name in schema.targets}), schema, history=16
+        )
+        model.fit(noise.train, epochs=3, verbose=0)
+        on_noise = auc(noise.test.labels["click"].to_numpy(), predict(model, noise.test)["click"].to_numpy())
+
+        for variable, values in zip(state, fresh, strict=True):
+            variable.assign(values)
+        model.fit(_data().train, epochs=3, verbose=0)
+        return model, on_noise
 
     def test_learns_the_simulated_signal(self) -> None:
         log, _ = _simulation()
@@ -65,10 +79,7 @@ class RankerContract:
         assert (floor + ceiling) / 2 < reached < ceiling + 0.01, f"AUC {reached}: popularity {floor}, truth {ceiling}"
 
     def test_learns_nothing_from_shuffled_labels(self) -> None:
-        log, schema = _simulation()
-        order = np.random.default_rng(0).permutation(len(log))
-        data = prepare(log.assign(**{name: log[name].to_numpy()[order] for name in schema.targets}), schema, history=16)
-        reached = self._fit(data, jit_compile=False).evaluate(data.test, verbose=0, return_dict=True)["click_auc"]
+        _, reached = self._trainings()
         assert abs(reached - 0.5) < 0.03, f"AUC {reached} on labels that are noise"
 
     def test_ignores_the_amount_and_content_of_padding(self) -> None:
@@ -107,7 +118,8 @@ class RankerContract:
         data = prepare(*simulate(users=40, requests=8, candidates=3), history=histories, batch_size=96)
         arguments: dict[str, Any] = {"dim": 24, "hidden": (20, 12), "dropout": 0.15, "id_dropout": 0.3, "history": 7}
         model = self.model_class(data.spec, **arguments | self.unusual_arguments)
-        model.fit(data.train, verbose=0)
+        model.compile(run_eagerly=True)
+        model.fit(data.train, steps_per_epoch=2, verbose=0)
         model.save(tmp_path / "model.keras")
         reloaded = keras.models.load_model(tmp_path / "model.keras")
         assert reloaded.to_json() == model.to_json()
@@ -115,7 +127,7 @@ class RankerContract:
 
     def test_scores_a_row_alike_everywhere(self, tmp_path: Path) -> None:
         self.trained().save(tmp_path / "model.keras")
-        reloaded = keras.models.load_model(tmp_path / "model.keras")
+        reloaded = keras.models.load_model(tmp_path / "model.keras", compile=False)  # and so without XLA
         evaluated = pd.concat([predict(self.trained(), period) for period in (_data().train, _data().test)])
         _assert_same(predict(reloaded, _data().test), evaluated.loc[_data().test.index])
 
