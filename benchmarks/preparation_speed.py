@@ -48,7 +48,7 @@ def main() -> None:
     print(f"prepare: {time.perf_counter() - start:.2f} s; the process peaks at {peak:.2f} GB")
 
     start = time.perf_counter()
-    examples = sum(weights.sum() for _, _, weights in itertools.islice(data.train.shuffled(0), len(data.train)))
+    examples = sum(weights.sum() for _, _, weights in itertools.islice(data.train.stream(0), len(data.train)))
     print(f"gathering an epoch: {examples / (time.perf_counter() - start):,.0f} examples/s")
 
     with tempfile.TemporaryDirectory() as folder:

@@ -15,6 +15,10 @@ class WeightAverage:
         self._pairs = [(variable, tf.Variable(variable.value, trainable=False)) for variable in variables]
         self._steps = tf.Variable(0.0, trainable=False)
 
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [self._steps, *(average for _, average in self._pairs)]
+
     def update(self) -> None:
         """Takes in the variables' values, after each step."""
         share = tf.maximum(4 / (self._steps + 4), 1e-3)

@@ -44,7 +44,7 @@ class Embedder(keras.layers.Layer):
         self.spec, self.id_dropout = spec, id_dropout
         encodings = {(group, name): each for group, named in spec.encodings.items() for name, each in named.items()}
         rows = {key: encoding.rows for key, encoding in encodings.items() if encoding.rows}
-        self._with_table = tuple(rows)
+        self.with_table = tuple(rows)
         self._projected = tuple(key for key in encodings if key not in rows)
         crossed = [cross.rows(self._encodings_of(cross.features)) for cross in spec.schema.crosses]
         self.tables = Tables([*rows.values(), *crossed], dim, name="tables")
@@ -71,7 +71,7 @@ class Embedder(keras.layers.Layer):
 
         pairs = [self._embed("candidates", name, candidates[name]) for name in features["candidates"]]
         known = {name: values[:, None] for name, values in inputs["profile"].items()} | dict(candidates)
-        for table, cross in enumerate(self.spec.schema.crosses, len(self._with_table)):
+        for table, cross in enumerate(self.spec.schema.crosses, len(self.with_table)):
             ids = cross.encode(self._encodings_of(cross.features), [known[name] for name in cross.features])
             ids = tf.broadcast_to(ids, ops.shape(shown)[:2])
             pairs.append(self.tables(ids, table=table, dropout=self.id_dropout))
@@ -87,7 +87,7 @@ class Embedder(keras.layers.Layer):
             return self.projections[self._projected.index((group, name))](encoding.expand(values))
         factors = {("profile", schema.user_id.name): _USER_DROPOUT_FACTOR, ("items", schema.item_id.name): 1}
         dropout = 1 - (1 - self.id_dropout) ** factors.get((group, name), _FEATURE_DROPOUT_FACTOR)
-        vectors = self.tables(values, table=self._with_table.index((group, name)), dropout=dropout)
+        vectors = self.tables(values, table=self.with_table.index((group, name)), dropout=dropout)
         if not encoding.shape:
             return vectors
         present = ops.cast(values != PADDING, vectors.dtype)[..., None]

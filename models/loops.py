@@ -12,6 +12,7 @@ import numpy as np
 
 from zoo.batches import Batch, Batches
 from zoo.metrics import Outcomes, auc
+from zoo.models.divergence import DivergenceGuard
 from zoo.models.training_record import TrainingRecord
 from zoo.spec import Spec
 
@@ -30,6 +31,7 @@ class Loops(keras.Model):
 
     spec: Spec
     _initial_epoch: int | None
+    _initial_step = 0
     listwise = False  # whether the loss needs each request in one row
 
     def __init__(self, **kwargs: Any) -> None:
@@ -47,6 +49,14 @@ class Loops(keras.Model):
 
     def finish_epoch(self) -> None:
         """Called after an epoch's last step, before validation."""
+
+    def training_state(self) -> list[Any]:
+        """Every variable that the next step depends on."""
+        raise NotImplementedError
+
+    def resume_at(self, epoch: int, step: int) -> None:
+        """Called from `on_train_begin`, it makes `fit` skip what comes before."""
+        self._initial_epoch, self._initial_step = epoch, step
 
     def fit(
         self,
@@ -71,7 +81,6 @@ class Loops(keras.Model):
         callbacks = self._callback_list(callbacks, verbose, steps, epochs=epochs, add_history=True)
         # The step count enters the seed so that a second `fit` does not replay the first one's order.
         seed = self._shuffle_seed + int(self.optimizer.iterations)
-        stream = x.shuffled(seed) if shuffle else itertools.chain.from_iterable(itertools.repeat(x))
         if isinstance(validation_freq, int):
             validation_freq = range(0, epochs + 1, validation_freq)
 
@@ -82,22 +91,21 @@ class Loops(keras.Model):
         callbacks.on_train_begin()
         logs: dict[str, float] = {}
         records: dict[int, TrainingRecord] = {}
-        initial_epoch, self._initial_epoch = self._initial_epoch or initial_epoch, None  # from `BackupAndRestore`
-        for epoch in range(initial_epoch, epochs):
-            self.reset_metrics()
-            self.start_epoch()
-            callbacks.on_epoch_begin(epoch)
-            for _ in _steps("train", self._train_batch, itertools.islice(stream, steps), callbacks):
-                if self.stop_training:
-                    break
-            self.finish_epoch()
-            logs = self.get_metrics_result()
+        first_epoch, first_step = self._initial_epoch or initial_epoch, self._initial_step
+        self._initial_epoch, self._initial_step = None, 0
+        stream = x.stream(seed if shuffle else None, skip=max(first_epoch - initial_epoch, 0) * steps + first_step)
+        guard = DivergenceGuard(self)
+        for epoch in range(first_epoch, epochs):
+            logs = self._train_epoch(
+                epoch, stream, range(first_step if epoch == first_epoch else 0, steps), callbacks, guard
+            )
             if validation_data is not None and epoch + 1 in validation_freq:
                 validation = self.evaluate(
                     validation_data, steps=validation_steps, callbacks=callbacks, return_dict=True
                 )
+                guard.require_finite(validation["loss"], f"in validation after epoch {epoch + 1}")
                 logs |= {f"val_{name}": value for name, value in validation.items()}
-            self.training_record = records[epoch] = self._record(x, logs)
+            self.training_record = records[epoch] = TrainingRecord.after(self.training_record, x.span, logs)
             callbacks.on_epoch_end(epoch, logs)
             if self.stop_training:
                 break
@@ -184,11 +192,23 @@ class Loops(keras.Model):
         super().load_own_variables(stored)
         self.training_record = None if record is None else TrainingRecord(**json.loads(np.asarray(record).tobytes()))
 
-    def _record(self, period: Batches, logs: dict[str, Any]) -> TrainingRecord:
-        times = [*period.span, *((earlier.first, earlier.last) if (earlier := self.training_record) else ())]
-        return TrainingRecord(
-            min(times), max(times), {name: float(each) for name, each in logs.items() if not np.ndim(each)}
-        )
+    def _train_epoch(
+        self, epoch: int, stream: Iterator[Batch], steps: range, callbacks: Any, guard: DivergenceGuard
+    ) -> dict[str, Any]:
+        if not steps.start:
+            self.reset_metrics()
+            self.start_epoch()
+        guard.start_epoch()
+        callbacks.on_epoch_begin(epoch)
+        batches = itertools.islice(stream, len(steps))
+        for step, logs in enumerate(_steps("train", self._train_batch, batches, callbacks, steps.start), steps.start):
+            guard.after_step(epoch, step, logs["loss"])
+            if self.stop_training:
+                break
+        self.finish_epoch()
+        logs = self.get_metrics_result()
+        guard.require_finite(logs["loss"], f"at the end of epoch {epoch + 1}")
+        return logs
 
     def _train_batch(self, batch: Batch) -> dict[str, Any]:
         return self.train_function(iter([batch]))
@@ -243,10 +263,10 @@ class Loops(keras.Model):
 
 
 def _steps(
-    mode: str, step: Callable[[Batch], dict[str, Any]], batches: Iterable[Batch], callbacks: Any
+    mode: str, step: Callable[[Batch], dict[str, Any]], batches: Iterable[Batch], callbacks: Any, first: int = 0
 ) -> Iterator[dict[str, Any]]:
     begin, end = getattr(callbacks, f"on_{mode}_batch_begin"), getattr(callbacks, f"on_{mode}_batch_end")
-    for number, batch in enumerate(batches):
+    for number, batch in enumerate(batches, first):
         begin(number)
         logs = step(batch)
         end(number, logs)

@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
+from zoo.configs import digest
 from zoo.features.base import PADDING
 from zoo.layers.arguments import Tensor, require_choice, require_positive, require_rate, require_weight
 from zoo.layers.masking import zero_padding
@@ -112,6 +113,10 @@ class Ranker(Trainer, metaclass=_ReadyToFit):
     def tables(self) -> keras.layers.Layer:
         """The embedding tables."""
         return self.embedder.tables
+
+    def digest(self) -> str:
+        """Tells these weights from any others."""
+        return digest(weight.numpy() for weight in self.weights)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -125,6 +125,10 @@ class Trainer(Loops):
         if not self.jit_compile and self._wants_jit(batches, steps):
             self.jit_compile, self.train_function = True, None
 
+    def training_state(self) -> list[Any]:
+        optimizers = *self.optimizer.variables, *self.table_optimizer.variables
+        return [*self.variables, *optimizers, *self._average.variables, *self._loss_tracker.variables]
+
     def start_epoch(self) -> None:
         self._average.restart()
 

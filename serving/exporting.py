@@ -2,8 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,9 +14,9 @@ import tensorflow as tf
 from zoo.models import Ranker
 from zoo.serving.checking import GPU, check
 from zoo.serving.graph import ServingGraph
-from zoo.serving.manifest import MANIFEST, write_manifest
+from zoo.serving.manifest import MANIFEST, read_manifest, write_manifest
 from zoo.serving.signature import DESCRIBE, SCORE, SELF_TEST
-from zoo.serving.version_folders import draft_folder, publish
+from zoo.serving.version_folders import draft_folder, list_versions, publish
 from zoo.serving.warm_up import Example, made_up_requests, write_examples
 
 _MOST_ROUNDING = 0.05
@@ -59,7 +60,7 @@ def export(
         for label, target in model.spec.targets.items()
     }
     rounding = {"int8_largest_change": _rounding_change(model, items, examples, ranges)} if int8 else {}
-    manifest = write_manifest(model, {**rounding, **(metrics or {})}, ranges, int8)
+    manifest = write_manifest(model, {**rounding, **(metrics or {})}, ranges, int8, items is not None)
     with draft_folder(base) as draft:
         try:
             _write(graph, draft, examples, manifest)
@@ -71,6 +72,19 @@ def export(
         if faults:
             raise RuntimeError(f"The export was not published. {' '.join(dict.fromkeys(faults.values()))}")
         return publish(draft, base)
+
+
+def successor_options(path: Path, live: Iterable[Ranker], items: pd.DataFrame | None) -> dict[str, Any]:
+    """The options for a version that callers of the newest one in `path` can use. That must be one of `live`."""
+    if not (versions := list_versions(path)):
+        return {"items": items}
+    newest = versions[max(versions)]
+    manifest = read_manifest((newest / MANIFEST).read_bytes())
+    if all(model.digest() != manifest["weights_digest"] for model in live):
+        raise ValueError(f"The live version, {newest}, is an export of another model. Give its .keras file as --live.")
+    if manifest["item_table"] and items is None:
+        raise ValueError(f"The live version, {newest}, holds an item table, which its callers need. Add --items.")
+    return {"int8": manifest["tables"] == "int8", "items": items if manifest["item_table"] else None}
 
 
 def _scored_examples(graph: ServingGraph) -> list[Example]:

@@ -21,7 +21,9 @@ MANIFEST = Path("assets.extra", "manifest.json")
 _EXACT, _ON_GPU, _REDUCED = 1e-4, 5e-3, 2e-2
 
 
-def write_manifest(model: Ranker, metrics: Mapping[str, float], ranges: Mapping[str, float], int8: bool) -> str:
+def write_manifest(
+    model: Ranker, metrics: Mapping[str, float], ranges: Mapping[str, float], int8: bool, items: bool
+) -> str:
     """As JSON. `ranges` are the sizes of each label's scores, against which a difference is judged."""
     spec, record = model.spec, model.training_record
     arguments = {name: value for name, value in model.get_config().items() if name not in ("spec", "name")}
@@ -30,6 +32,8 @@ def write_manifest(model: Ranker, metrics: Mapping[str, float], ranges: Mapping[
         "format": FORMAT,
         "created": datetime.datetime.now(datetime.UTC).isoformat(" ", "seconds"),
         "model": {"class": type(model).__name__, "arguments": arguments, "parameters": model.count_params()},
+        "weights_digest": model.digest(),
+        "item_table": items,
         "tables": "int8" if int8 else "float32",
         "schema": to_config(spec.schema),
         "histories": {name: to_config(history) for name, history in spec.histories.items()},

@@ -2,12 +2,13 @@
 
 import contextlib
 import itertools
-import os
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from zoo.files import flush
 
 _DRAFT = ".unfinished-"
 _ABANDONED_SECONDS = 86_400
@@ -32,9 +33,7 @@ def draft_folder(base: Path) -> Iterator[Path]:
 
 def publish(draft: Path, base: Path) -> Path:
     """Gives the draft the next number, once it is on the disk."""
-    for file in filter(Path.is_file, draft.rglob("*")):
-        with file.open("rb+") as written:
-            os.fsync(written.fileno())
+    flush(draft)
     for number in itertools.count(max(list_versions(base), default=0) + 1):
         try:
             return draft.rename(base / str(number))

@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+import warnings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The trees' threads spin while they wait for each other, which is slow beside another worker.
@@ -15,6 +18,7 @@ from helpers import RANDOM_SPLIT, RICH_SCHEMA, randomise, small
 from serving_helpers import LOG
 
 import zoo
+from zoo.cli import main
 
 pytest.register_assert_rewrite("zoo.testing")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -58,3 +62,24 @@ def server(version):
 def client(server):
     with zoo.serving.Client(server.address, "ranker") as client:
         yield client
+
+
+@pytest.fixture
+def run(simulated, tmp_path, monkeypatch, capsys):
+    """The command in this process, which has imported TensorFlow already. An exception would be a traceback."""
+    simulated.log.to_csv(tmp_path / "log.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["zoo", *line.split()])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        code, (out, errors) = ending.value.code, capsys.readouterr()
+        return (
+            subprocess.CompletedProcess(line, 1, out, errors + code)
+            if isinstance(code, str)
+            else subprocess.CompletedProcess(line, code, out, errors)
+        )
+
+    return run

@@ -22,12 +22,12 @@ def test_each_epoch_has_each_example_once_in_a_new_order(data):
             )[weights > 0]
         ]
 
-    stream = data.train.shuffled(seed=1)
+    stream = data.train.stream(seed=1)
     first, second = (keys(itertools.islice(stream, len(data.train))) for _ in range(2))
     assert len(first) == len(data.train.rows)
     assert sorted(first) == sorted(second) == sorted(keys(data.train))
     assert first != second
-    assert first == keys(itertools.islice(data.train.shuffled(seed=1), len(data.train)))
+    assert first == keys(itertools.islice(data.train.stream(seed=1), len(data.train)))
 
 
 def test_uneven_histories_get_few_shapes_and_little_padding():

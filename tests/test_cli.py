@@ -1,8 +1,8 @@
+import re
 import shutil
 import signal
 import subprocess
 import sys
-import warnings
 
 import grpc
 import keras
@@ -14,32 +14,10 @@ from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_p
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusRequest
 
 import zoo
-from zoo.cli import main
 from zoo.serving.signature import Signature
 
 ZOO = [sys.executable, "-m", "zoo"]
 LOG = "log.csv --user user_id --item item_id --time timestamp --label click"
-
-
-@pytest.fixture
-def run(simulated, tmp_path, monkeypatch, capsys):
-    """The command in this process, which has imported TensorFlow already. An exception would be a traceback."""
-    simulated.log.to_csv(tmp_path / "log.csv", index=False)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["zoo", *line.split()])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        code, (out, errors) = ending.value.code, capsys.readouterr()
-        return (
-            subprocess.CompletedProcess(line, 1, out, errors + code)
-            if isinstance(code, str)
-            else subprocess.CompletedProcess(line, code, out, errors)
-        )
-
-    return run
 
 
 def test_help_does_not_wait_for_tensorflow():
@@ -126,7 +104,9 @@ def test_train_saves_a_model_and_keeps_an_earlier_one(run, tmp_path):
     line = f"train {LOG} --model din --history 4 --epochs 1 --out models/ranker.keras"
     assert run(line).returncode == 0
     saved = (tmp_path / "models" / "ranker.keras").read_bytes()
-    assert "add --overwrite" in run(line).stderr
+    assert "already" in (again := run(line)).stdout
+    assert again.returncode == 0
+    assert re.search("its model is din, not gru.*add --overwrite", run(line.replace("din", "gru")).stderr)
     assert [path.read_bytes() for path in (tmp_path / "models").iterdir()] == [saved]
 
 

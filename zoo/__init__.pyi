@@ -27,3 +27,5 @@ from .schema import Schema as Schema
 from .schema_file import SchemaFile as SchemaFile
 from .serving.scoring import score as score
 from .spec import Spec as Spec
+from .updating import Update as Update
+from .updating import update as update

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from zoo.buckets import choose_shapes, repays_compilation
+from zoo.configs import digest
 from zoo.timelines import Timelines
 
 type Batch = tuple[dict[str, Any], dict[str, np.ndarray], np.ndarray]
@@ -203,11 +204,28 @@ class Batches:
     def __repr__(self) -> str:
         return f"Batches({len(self.rows):,} examples in {len(self):,} batches)"
 
-    def shuffled(self, seed: int) -> Iterator[Batch]:
-        """Epoch after epoch without end, each of `len(self)` batches and in an order of its own."""
-        rng = np.random.default_rng(seed)
-        while True:
-            yield from itertools.starmap(self._gather, self._plan(rng))
+    def stream(self, seed: int | None, skip: int = 0) -> Iterator[Batch]:
+        """Epoch after epoch without end, each of `len(self)` batches and, given a seed, in an order of its own."""
+        rng = None if seed is None else np.random.default_rng(seed)
+        plans = itertools.chain.from_iterable(map(self._plan, itertools.repeat(rng)))
+        return itertools.starmap(self._gather, itertools.islice(plans, skip, None))
+
+    def description(self) -> dict[str, Any]:
+        """What tells this prepared log, with all its periods, from another."""
+        timelines, spec = self._timelines, self.spec
+        columns = (each for named in timelines.columns.values() for each in named.values())
+        arrays = [
+            *vars(timelines.rows).values(),
+            *(each for column in columns for each in (column.values, column.places)),
+        ]
+        return {
+            "schema": repr(spec.schema),
+            "history": repr(spec.histories),
+            "batch_size": self.batch_size,
+            "number of rows": len(self._log_index),
+            "number of training examples": int(self._members.sum()),
+            "log's digest": digest([*arrays, np.frombuffer(spec.to_json().encode(), np.uint8)]),
+        }
 
     def in_log_order(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
         """Turns a `[B, C, ...]` array for each batch into one entry for each of `rows`."""

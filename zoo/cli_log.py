@@ -44,6 +44,18 @@ class LogOptions:
     def prepare(self) -> zoo.Data:
         return self._file(self._roles()).prepare(self.log)
 
+    def read_for(self, spec: zoo.Spec) -> dict[str, Any]:
+        """The tables and options with which to update a model. What the options say of the log must agree with it."""
+        from zoo.schema import named_histories
+
+        file = self._file(self._roles(), spec.schema)
+        histories = named_histories(file.options.get("history", spec.histories), file.schema)
+        for given, own in ((file.schema, spec.schema), (histories, spec.histories)):
+            if given != own:
+                raise ValueError(f"The options give {given}, but the model has {own}. Leave them out, or train afresh.")
+        options = {name: file.options.get(name) for name in ("batch_size", "keep_negatives")}
+        return file.read_tables(self.log) | _given(**options)
+
     def inspect(self) -> zoo.Inspection:
         from zoo.proposal import guess_roles
 
@@ -72,8 +84,8 @@ class LogOptions:
         }
         return _given(**lists, **single)
 
-    def _file(self, roles: dict[str, Any]) -> zoo.SchemaFile:
-        if not self.schema:
+    def _file(self, roles: dict[str, Any], known: zoo.Schema | None = None) -> zoo.SchemaFile:
+        if not (self.schema or known):
             if self.negatives:  # a log of positives needs no column to say so
                 roles = {"labels": [zoo.Label("seen", always=True)]} | roles
             for role in ("user", "item", "time", "labels"):
@@ -81,7 +93,7 @@ class LogOptions:
                     raise ValueError(f"--{role.rstrip('s')} is missing. Name that column, or give a --schema file.")
         from zoo.preparation import DEFAULT_HISTORY
 
-        file = zoo.SchemaFile.read(self.schema) if self.schema else zoo.SchemaFile(zoo.Schema(**roles))
+        file = zoo.SchemaFile.read(self.schema) if self.schema else zoo.SchemaFile(known or zoo.Schema(**roles))
         tables = _given(users=self.users and self.users.absolute(), items=self.items and self.items.absolute())
         options = file.options | _given(split=self.split_column, batch_size=self.batch_size)
         if changes := _given(length=self.history, where=self.history_of):

@@ -4,16 +4,15 @@ import logging
 import re
 import signal
 import threading
-import zipfile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import zoo
+from zoo.cli_files import SavedModel, load_ranker
 
-SavedModel = Annotated[Path, Argument(help="A .keras file from `zoo train` or `zoo compare`.")]
 Exports = Annotated[Path, Argument(help="The folder given to `zoo export`.")]
 Name = Annotated[str | None, Option(help="The model's name, if not the folder's.")]
 
@@ -93,25 +92,6 @@ def serve(
         # A signal may reach one of TensorFlow's threads, and is then handled only when this one wakes.
         while not stopped.wait(0.2):
             pass
-
-
-def load_ranker(file: Path) -> Any:
-    if file.suffix != ".keras" or not zipfile.is_zipfile(file):
-        raise ValueError(f"{file} is not a saved model. Give a .keras file from `zoo train` or `zoo compare`.")
-    import keras
-
-    import zoo.models
-
-    try:
-        model = keras.models.load_model(file, compile=False)
-    except (KeyError, TypeError) as error:
-        cause = str(error).rpartition("Exception encountered: ")[2][:300]
-        raise ValueError(f"Cannot load {file}: {cause}\nA model of your own is used from Python.") from error
-    if not isinstance(model, zoo.models.Ranker):
-        raise ValueError(
-            f"{file} holds a {type(model).__name__}. Give a .keras file from `zoo train` or `zoo compare`."
-        )
-    return model
 
 
 def _label(written: str) -> tuple[str, int]:

@@ -30,6 +30,12 @@ def find_header(given: Iterable[Any], name: str, source: str, remedy: str) -> in
     raise ValueError(f"Column {name!r} is not in {source}, which has {headers[:50]}. {remedy}")
 
 
+def require_log(log: pd.DataFrame) -> None:
+    if not isinstance(log, pd.DataFrame):
+        raise ValueError(f"`log` must be a pandas DataFrame, not {type(log).__name__}. Read a file with zoo.read_log.")
+    require_rows(log)
+
+
 def require_rows(log: pd.DataFrame) -> None:
     if log.empty:
         raise ValueError("The log has no rows. Check the file or the filter that it came from.")

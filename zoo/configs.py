@@ -1,7 +1,9 @@
 """Dataclasses as plain data and back, for saved models, exports and schema files alike."""
 
 import dataclasses
+import hashlib
 import inspect
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -44,6 +46,13 @@ def from_config(config: Any) -> Any:
     except TypeError as error:
         allowed = ", ".join(inspect.signature(Storable.types[name]).parameters)
         raise ValueError(f"{error}. The keys of a {config['type']} are: {allowed}.") from error
+
+
+def digest(arrays: Iterable[np.ndarray]) -> str:
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(np.ascontiguousarray(array).data)
+    return hashed.hexdigest()[:16]
 
 
 def require_format(what: str, found: int, newest: int) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -29,5 +30,13 @@ def staged(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as scratch:
         yield Path(scratch)
+        flush(Path(scratch))
         for file in sorted(Path(scratch).iterdir()):
             file.replace(folder / file.name)
+
+
+def flush(folder: Path) -> None:
+    """Puts a folder's files on the disk, so that a power cut cannot empty them after they get their names."""
+    for file in filter(Path.is_file, folder.rglob("*")):
+        with file.open("rb+") as written:
+            os.fsync(written.fileno())

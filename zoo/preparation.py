@@ -4,23 +4,21 @@ import dataclasses
 import operator
 import warnings
 
-import numpy as np
 import pandas as pd
 
 from zoo.arguments import require_column, require_count, require_share
 from zoo.batches import Batches
-from zoo.columns import find_column, has_column, require_rows
+from zoo.columns import find_column, has_column, require_log
+from zoo.encoding import as_in, encode_features, learned, make_timelines
 from zoo.feature_reader import FeatureReader
-from zoo.features import Column, Encoding
 from zoo.impressions import Impressions, count_repeats, read_ids, read_impressions
 from zoo.labels import Target
 from zoo.periods import PERIODS, Split, describe_empty
-from zoo.sampling import draw_negatives, thin_negatives
-from zoo.schema import HistoryArgument, Negatives, Schema, named_histories
+from zoo.sampling import sample_rows
+from zoo.schema import HistoryArgument, Schema, named_histories
 from zoo.selection import age_range
 from zoo.side_tables import SideTable
 from zoo.spec import Spec
-from zoo.timelines import Timelines
 from zoo.times import Clock
 
 DEFAULT_HISTORY = 200
@@ -119,9 +117,7 @@ def prepare(
             calibrated. Histories keep them all.
         spec: Encode the log as the model with this spec expects. Periods may then be empty.
     """
-    if not isinstance(log, pd.DataFrame):
-        raise ValueError(f"`log` must be a pandas DataFrame, not {type(log).__name__}. Read a file with zoo.read_log.")
-    require_rows(log)
+    require_log(log)
     require_count("batch_size", batch_size)
     require_share("keep_negatives", keep_negatives)
     if history is None:
@@ -142,9 +138,7 @@ def prepare(
     ids = read_ids(log, schema)
     rows = read_impressions(log, ids, schema, clock, split)
     repeats = count_repeats(log, rows)
-    if isinstance(schema.negatives, Negatives):
-        rows = draw_negatives(rows, schema, schema.negatives)
-    rows = thin_negatives(rows, schema, keep_negatives)
+    rows = sample_rows(rows, schema, keep_negatives)
     why_empty = {
         name: describe_empty(name, split, schema.time, clock, rows.moment)
         for number, name in enumerate(PERIODS)
@@ -153,12 +147,11 @@ def prepare(
     if why_empty and not spec:
         raise ValueError(next(iter(why_empty.values())))
 
-    encodings, columns = _encode_features(
-        FeatureReader(log, ids, rows, schema, clock, users, items, spec), rows, schema, clock, spec
-    )
+    reader = FeatureReader(log, ids, rows, schema, clock, users, items, spec)
+    encodings, columns = encode_features(reader, rows, schema, as_in(spec) if spec else learned(rows, clock))
     spec = spec or Spec(schema, histories, clock, encodings, _learn_targets(rows, schema, clock))
-    timelines = _timelines(spec, rows, columns)
-    del ids, rows, columns
+    timelines = make_timelines(spec, rows, columns)
+    del ids, rows, columns, reader
     periods = {
         name: Batches(timelines, timelines.rows.scored & (timelines.rows.period == number), batch_size, log.index)
         for number, name in enumerate(PERIODS)
@@ -176,38 +169,8 @@ def encode_rows(log: pd.DataFrame, spec: Spec, users: pd.DataFrame | None, items
     ids = read_ids(log, schema)
     rows = read_impressions(log, ids, schema, spec.clock, (0, 0, 1))
     reader = FeatureReader(log, ids, rows, schema, spec.clock, users, items, spec)
-    timelines = _timelines(spec, rows, _encode_features(reader, rows, schema, spec.clock, spec)[1])
+    timelines = make_timelines(spec, rows, encode_features(reader, rows, schema, as_in(spec))[1])
     return Batches(timelines, timelines.rows.scored, DEFAULT_BATCH_SIZE, log.index)
-
-
-def _timelines(spec: Spec, rows: Impressions, columns: dict[str, dict[str, Column]]) -> Timelines:
-    columns["feedback"] = {
-        name: _distinct(labels).map(target.feedback.encode)
-        for (name, target), labels in zip(spec.targets.items(), rows.labels.T, strict=True)
-    }
-    return Timelines(spec, rows, columns)
-
-
-def _encode_features(
-    reader: FeatureReader, rows: Impressions, schema: Schema, clock: Clock, spec: Spec | None
-) -> tuple[dict[str, dict[str, Encoding]], dict[str, dict[str, Column]]]:
-    training = (rows.period == 0) & ~rows.drawn
-    encodings: dict[str, dict[str, Encoding]] = {group: {} for group in schema.features}
-    columns: dict[str, dict[str, Column]] = {group: {} for group in schema.features}
-    for group, features in schema.features.items():
-        for name, feature in features.items():
-            raw, wire = reader.read(group, feature, rows.time if group in ("items", "events") else rows.moment)
-            encoding = spec.encodings[group][name] if spec else feature.learn(raw.take(training), wire, clock)
-            encodings[group][name], columns[group][name] = encoding, raw.map(encoding.encode)
-
-    # A candidate's item is as it was at the request, which with request ids may be before the row's own time.
-    shown = columns["items"]
-    if schema.request and reader.changes_with_time("items"):
-        shown = {
-            name: reader.read("items", feature, rows.moment)[0].map(encodings["items"][name].encode)
-            for name, feature in schema.features["items"].items()
-        }
-    return encodings, columns | {"candidates": shown | columns["candidates"]}
 
 
 def _learn_targets(rows: Impressions, schema: Schema, clock: Clock) -> dict[str, Target]:
@@ -216,8 +179,3 @@ def _learn_targets(rows: Impressions, schema: Schema, clock: Clock) -> dict[str,
         name: Target.learn(label, values[training], rows.weight[training], clock)
         for (name, label), values in zip(schema.targets.items(), rows.labels.T, strict=True)
     }
-
-
-def _distinct(values: np.ndarray) -> Column:
-    places, distinct = pd.factorize(values, use_na_sentinel=False)
-    return Column(distinct, places.astype(np.int32))

@@ -9,6 +9,12 @@ from zoo.selection import has_any
 _REDRAWS = 20
 
 
+def sample_rows(rows: Impressions, schema: Schema, keep_negatives: float) -> Impressions:
+    if isinstance(schema.negatives, Negatives):
+        rows = draw_negatives(rows, schema, schema.negatives)
+    return thin_negatives(rows, schema, keep_negatives)
+
+
 def draw_negatives(rows: Impressions, schema: Schema, negatives: Negatives) -> Impressions:
     """Adds copies of each positive row that differ in their item and labels alone.
 

@@ -54,7 +54,7 @@ class RankerContract:
         keras.utils.set_random_seed(0)
         model = cls.model_class(_data().spec)
         model.compile(jit_compile=True)
-        state = [*model.variables, *model.optimizer.variables, *model.table_optimizer.variables]
+        state = model.training_state()
         fresh = [variable.numpy() for variable in state]
 
         log, schema = _simulation()

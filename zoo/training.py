@@ -1,10 +1,13 @@
 """The one way in which `compare` and the command line train every model."""
 
+import json
 import math
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -15,8 +18,13 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from zoo.arguments import require_count
 from zoo.batches import Batches
+from zoo.checkpoint import Checkpoint
+from zoo.files import staged
 from zoo.models import Ranker
+from zoo.models.divergence import Diverged
+from zoo.models.training_record import TrainingRecord
 from zoo.preparation import Data
+from zoo.run_folder import require_same
 from zoo.spec import Spec
 
 type ModelFactory = Callable[[Spec], Ranker]
@@ -60,32 +68,91 @@ def train(
     epochs: int | None,
     verbose: bool,
     callbacks: Sequence[keras.callbacks.Callback] = (),
+    stem: Path | None = None,
 ) -> Run:
-    """Trains a fresh model until its validation loss stops falling. Equal seeds give all models equal batches."""
+    """Trains a fresh model until its validation loss stops falling. Equal seeds give all models equal batches.
+
+    With a `stem`, the run keeps its state in files of that name, from which the same call resumes.
+    """
     epochs = most_epochs(epochs)
     if data.valid.labels[data.valid.weights > 0].isna().all(axis=None):
         raise ValueError("No row of the validation period has a label, so no epoch can be chosen. Change `split`.")
-    start = time.perf_counter()
     keras.utils.set_random_seed(seed)
     model = make_model(data.spec)
     if not isinstance(model, Ranker):
         raise ValueError(f"{name} gave a {type(model).__name__}, not a zoo.models.Ranker.")
+    files = _RunFiles(stem, model) if stem else None
+    if files and (run := files.finished()):
+        return run
+    run = _fit(model, data, f"{name}, seed {seed}", epochs, verbose, callbacks, files.checkpoint if files else None)
+    if files:
+        files.finish(run)
+    return run
+
+
+def _fit(
+    model: Ranker,
+    data: Data,
+    title: str,
+    epochs: int,
+    verbose: bool,
+    callbacks: Sequence[keras.callbacks.Callback],
+    file: Path | None,
+) -> Run:
     clock, batches = _StepClock(), model.training_batches(data.train)
     patience = min(-(-_PATIENT_STEPS // len(batches)), _MOST_PATIENCE)
     stopping = keras.callbacks.EarlyStopping(min_delta=_MIN_GAIN, patience=patience, restore_best_weights=True)
+    checkpoint = Checkpoint(file, stopping)
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(
         *columns, console=Console(stderr=True, quiet=not verbose), transient=True, refresh_per_second=2
     ) as bar:
-        progress = _ShowProgress(bar, escape(f"{name}, seed {seed}"))
-        callbacks = [clock, *callbacks, stopping, progress, clock.starter]
-        history = model.fit(data.train, validation_data=data.valid, epochs=epochs, callbacks=callbacks, verbose=0)
-    if not math.isfinite(history.history["val_loss"][stopping.best_epoch]):
-        raise ValueError(f"The loss of {name} is not finite. Compile it with a lower learning rate.")
-    curves = pd.DataFrame({key: pd.Series(values) for key, values in history.history.items()}).assign(
-        epoch=lambda table: table.index + 1
+        callbacks = [clock, *callbacks, stopping, checkpoint, _ShowProgress(bar, escape(title)), clock.starter]
+        try:
+            model.fit(data.train, validation_data=data.valid, epochs=epochs, callbacks=callbacks, verbose=0)
+        except Diverged as error:
+            if not checkpoint.curves:
+                raise
+            stopping.on_train_end()
+            warnings.warn(f"{title} keeps its best epoch. {error}", stacklevel=2)
+    # The best epoch may have come before a resumption.
+    model.training_record = TrainingRecord.after(
+        model.training_record, batches.span, checkpoint.curves[stopping.best_epoch]
     )
-    return Run(model, stopping.best_epoch + 1, time.perf_counter() - start, clock.examples_per_second(batches), curves)
+    curves = pd.DataFrame(checkpoint.curves).assign(epoch=lambda table: table.index + 1)
+    return Run(model, stopping.best_epoch + 1, checkpoint.seconds, clock.examples_per_second(batches), curves)
+
+
+class _RunFiles:
+    """One training's files: what the model was made with, its checkpoint, and then the model and its figures."""
+
+    def __init__(self, stem: Path, model: Ranker) -> None:
+        self._model = model
+        made, self.checkpoint, self._saved, self._figures = (
+            stem.with_name(stem.name + ending) for ending in (".model.json", ".npz", ".keras", ".json")
+        )
+        arguments = {name: value for name, value in model.get_config().items() if name not in ("spec", "name")}
+        facts = {"class": type(model).__name__, **arguments, "learning rate": float(model.optimizer.learning_rate)}
+        description = json.dumps(facts, default=repr)
+        if made.exists():
+            require_same(made.read_text(), description, made.parent)
+        with staged(made.parent) as scratch:
+            (scratch / made.name).write_text(description)
+
+    def finished(self) -> Run | None:
+        if not self._figures.exists():
+            return None
+        self._model.load_weights(self._saved)
+        figures = json.loads(self._figures.read_text())
+        return Run(self._model, **figures | {"curves": pd.DataFrame(figures["curves"])})
+
+    def finish(self, run: Run) -> None:
+        with staged(self._saved.parent) as scratch:
+            run.model.save(scratch / self._saved.name)
+        figures = {name: value for name, value in vars(run).items() if name != "model"}
+        with staged(self._saved.parent) as scratch:  # last, since it marks the run as finished
+            (scratch / self._figures.name).write_text(json.dumps(figures | {"curves": run.curves.to_dict("list")}))
+        self.checkpoint.unlink(missing_ok=True)
 
 
 class _StepClock(keras.callbacks.Callback):
@@ -125,7 +192,7 @@ class _ShowProgress(keras.callbacks.Callback):
         self._bar.reset(self._task, total=self.params["steps"], description=f"{self._title}, epoch {epoch + 1}")
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._bar.advance(self._task)
+        self._bar.update(self._task, completed=batch + 1)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         figures = escape(", ".join(f"{name} {value:.4f}" for name, value in logs.items() if isinstance(value, Real)))

@@ -20,6 +20,7 @@ from zoo.comparison.report import Report
 from zoo.files import file_names
 from zoo.models import BST, BSTDIN, DIN, CCFormer, Pooling, Ranker, WideDeep
 from zoo.preparation import Data
+from zoo.run_folder import RunFolder
 from zoo.training import ModelFactory, Run, most_epochs, train
 
 DEFAULT_MODELS = BST, BSTDIN, CCFormer, DIN, Pooling, WideDeep
@@ -37,6 +38,7 @@ def compare(
     baseline: str = TREES,
     callbacks: Callbacks | Callable[[str, int], Callbacks] = (),
     tensorboard: str | os.PathLike[str] | None = None,
+    checkpoints: str | os.PathLike[str] | RunFolder | None = None,
     verbose: bool = True,
 ) -> Report:
     """Trains each model from fresh weights, on the same batches and with the same stopping rule.
@@ -55,6 +57,7 @@ def compare(
         baseline: The model or reference that RelaImpr is relative to.
         callbacks: For every `fit`; or a function that makes them of a model's name and a seed.
         tensorboard: A folder for each run's curves.
+        checkpoints: A folder for each model as it finishes and for the one in training. The same call resumes from it.
         verbose: Show progress.
     """
     if not isinstance(data, Data):
@@ -67,8 +70,12 @@ def compare(
     for label in data.spec.targets:
         if label in PREDICTION_KEYS:
             raise ValueError(f"Label {label!r} has the name of a column of the predictions. Rename it.")
-    callbacks_of = _for_each_run(callbacks, tensorboard, file_names(factories))
-    ledger = Ledger(data, [slices] if isinstance(slices, str) else slices)
+    files = file_names(factories)
+    callbacks_of = _for_each_run(callbacks, tensorboard, files)
+    slices = [slices] if isinstance(slices, str) else list(slices)
+    ledger = Ledger(data, slices)
+    if folder := RunFolder.of(checkpoints):
+        folder.claim(models=list(factories), seeds=seeds, epochs=epochs, slices=slices, **data.train.description())
 
     errors: dict[str, Exception] = {}
 
@@ -84,9 +91,10 @@ def compare(
     curves: list[pd.DataFrame] = []
     for name, factory in factories.items():
         with isolated(name):
-            runs = [
-                train(data, factory, name, seed, epochs, verbose, callbacks_of(name, seed)) for seed in range(seeds)
-            ]
+            runs = []
+            for seed in range(seeds):
+                stem = folder.path / f"{files[name]}-seed-{seed}" if folder else None
+                runs.append(train(data, factory, name, seed, epochs, verbose, callbacks_of(name, seed), stem))
             _enter(ledger, name, runs)
             best[name] = runs[validation_losses(ledger.metrics(baseline))[name].idxmin()].model
             curves += [run.curves.assign(model=name, seed=seed) for seed, run in enumerate(runs)]

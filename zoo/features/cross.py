@@ -1,7 +1,10 @@
 """Combinations of features."""
 
+import functools
+import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,20 +44,45 @@ class Cross(Storable):
         object.__setattr__(self, "buckets", buckets)
 
     def rows(self, encodings: Sequence[Encoding]) -> int:
-        return FIRST_ID + min(math.prod(map(_size, encodings)), self.buckets)
+        return (
+            FIRST_ID + min(math.prod(map(_size, encodings)), self.buckets) + self.buckets * self._overflows(encodings)
+        )
 
     def encode(self, encodings: Sequence[Encoding], parts: Sequence[tf.Tensor]) -> tf.Tensor:
         """The combination's row, from its encoded parts, which broadcast."""
-        hashed = math.prod(map(_size, encodings)) > self.buckets
-        combined, known = np.int64(0), np.True_
-        for encoding, ids in zip(encodings, parts, strict=True):
-            if isinstance(encoding, Quantiles):  # the last edge that it has reached, or one more if it is missing
-                edge = tf.cast(ids * encoding.bins + 1e-3, tf.int64)
-                ids = FIRST_ID + tf.where(ids < 0, np.int64(encoding.bins + 1), edge)
-            combined = (ids - FIRST_ID + combined * (_MULTIPLIER if hashed else _size(encoding))) % _PRIME
-            known = (ids >= FIRST_ID) & known
-        return tf.where(known, FIRST_ID + combined % self.buckets, np.int64(UNKNOWN))
+        sizes = list(map(_size, encodings))
+        places = [_place(encoding, ids) for encoding, ids in zip(encodings, parts, strict=True)]
+
+        def combined(factors: Iterable[int]) -> tf.Tensor:
+            total = np.int64(0)
+            for place, factor in zip(places, factors, strict=False):
+                total = (place + total * factor) % _PRIME
+            return total % self.buckets
+
+        hashing = itertools.repeat(_MULTIPLIER)
+        row = combined(hashing if math.prod(sizes) > self.buckets else sizes)
+        if self._overflows(encodings):
+            laid_out = functools.reduce(operator.and_, map(operator.lt, places, sizes, strict=True))
+            row = tf.where(laid_out, row, math.prod(sizes) + combined(hashing))
+        known = functools.reduce(operator.and_, (place >= 0 for place in places))
+        return tf.where(known, FIRST_ID + row, np.int64(UNKNOWN))
+
+    def _overflows(self, encodings: Sequence[Encoding]) -> bool:
+        """Whether each combination had a row, and an update has added values. Theirs are hashed to further rows."""
+        grown = any(getattr(encoding, "first_size", None) is not None for encoding in encodings)
+        return grown and math.prod(map(_size, encodings)) <= self.buckets
+
+
+def _place(encoding: Encoding, ids: tf.Tensor) -> tf.Tensor:
+    """From 0, or negative if the value is unknown."""
+    if isinstance(encoding, Quantiles):  # the last edge that it has reached, or one more if it is missing
+        return tf.where(ids < 0, np.int64(encoding.bins + 1), tf.cast(ids * encoding.bins + 1e-3, tf.int64))
+    return ids - FIRST_ID
 
 
 def _size(encoding: Encoding) -> int:
-    return encoding.bins + 2 if isinstance(encoding, Quantiles) else encoding.rows - FIRST_ID
+    """How many values it had when the model was made."""
+    if isinstance(encoding, Quantiles):
+        return encoding.bins + 2
+    first_size = getattr(encoding, "first_size", None)
+    return encoding.rows - FIRST_ID if first_size is None else first_size

@@ -54,10 +54,13 @@ class Tags(Category):
         return Column(np.array([*joined, ""], object), codes % (len(joined) + 1))
 
     def learn(self, training: Column, wire: Wire, clock: Clock) -> Encoding:
-        cells = pd.DataFrame({"tag": training.values, "count": training.counts()}).query("count > 0")
+        most = max(cell.count(_JOINER) + 1 for cell in training.values[training.counts() > 0])
+        return TagVocabulary(wire, self.frequent(training), min(most, self.keep))
+
+    def frequent(self, column: Column) -> np.ndarray:
+        cells = pd.DataFrame({"tag": column.values, "count": column.counts()}).query("count > 0")
         cells["tag"] = cells["tag"].str.split(_JOINER, regex=False)
-        width = min(int(cells["tag"].str.len().max()), self.keep)
-        return TagVocabulary(wire, self._most_frequent(cells.explode("tag").set_index("tag")["count"]), width)
+        return self._most_frequent(cells.explode("tag").set_index("tag")["count"])
 
     def _split(self, cell: Any) -> list[Any]:
         if pd.api.types.is_list_like(cell):
