@@ -1,7 +1,6 @@
 """What the serving benchmarks share: a log, a request, and `zoo serve` in a process of its own."""
 
 import contextlib
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -10,8 +9,6 @@ from pathlib import Path
 import zoo
 
 CANDIDATES, EVENTS = 500, 1000
-# A stock server has no pooled allocator, so the graph is timed without one on both sides.
-os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "false"
 
 
 def spec_and_request() -> tuple[zoo.Spec, dict]:

@@ -5,6 +5,7 @@ python benchmarks/serving_speed.py
 
 import argparse
 import contextlib
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -74,6 +75,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="*", choices=MODELS, default=MODELS)
     args = parser.parse_args()
     print(describe_machine())
+    os.environ["TF_CPU_ALLOCATOR_USE_BFC"] = "false"  # on both sides, since a stock server has no pooled allocator
     spec, request = spec_and_request()
     signature, figures, client = Signature.of(spec), {}, None
     time_encoding(signature, request)
