@@ -18,7 +18,7 @@ def model():
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("zoo.log_scoring._PIECE_ROWS", 16)
+    monkeypatch.setattr("zoo.log_scoring.PIECE_ROWS", 16)
 
 
 def predicted(model, log, **tables):

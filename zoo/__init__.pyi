@@ -5,6 +5,7 @@ from . import serving as serving
 from . import testing as testing
 from .comparison import Report as Report
 from .comparison import compare as compare
+from .disk_preparation import prepare_on_disk as prepare_on_disk
 from .features import Category as Category
 from .features import Cross as Cross
 from .features import Hashed as Hashed
@@ -20,6 +21,7 @@ from .log_scoring import score_log as score_log
 from .prediction import predict as predict
 from .preparation import Data as Data
 from .preparation import prepare as prepare
+from .prepared_folder import load as load
 from .reading import read_log as read_log
 from .schema import History as History
 from .schema import Negatives as Negatives

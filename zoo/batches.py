@@ -2,30 +2,38 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from zoo.buckets import choose_shapes, repays_compilation
+from zoo.batch_plans import Batch, BatchPlans
+from zoo.buckets import Layout, Tally, repays_compilation
 from zoo.configs import digest
+from zoo.spec import Spec
 from zoo.timelines import Timelines
 
-type Batch = tuple[dict[str, Any], dict[str, np.ndarray], np.ndarray]
+__all__ = ["Batch", "Batches", "in_period"]
+
+type Selection = Callable[[Timelines], np.ndarray]
+
+SHARDS_AT_ONCE = 4  # whose batches are shuffled together
 
 
-@dataclass(frozen=True)
-class _Bucket:
-    """The rows that share a batch shape. A row is a request, or a part of one that has many candidates."""
-
-    shape: tuple[int, int, int]  # rows, events, candidates
-    request: np.ndarray
-    skipped: np.ndarray  # the request's candidates that earlier rows hold
+def in_period(number: int) -> Selection:
+    return lambda timelines: timelines.rows.scored & (timelines.rows.period == number)
 
 
-type _Plan = tuple[_Bucket, np.ndarray]
+class _Survey(NamedTuple):
+    """What one pass over the shards finds."""
+
+    tallies: list[Tally]
+    size: int
+    blank: int  # examples without a label or a weight
+    weight: float
+    span: tuple[int, int]
+    longest: dict[str, int]
 
 
 class Batches:
@@ -35,61 +43,50 @@ class Batches:
     label, NaN where it is missing; and `[B, C]` weights, which are 0 on padding and 1 on average elsewhere.
     Requests of a similar size are batched together.
 
-    The properties have an entry for each example, in the log's order. A drawn negative follows the
+    The array properties have an entry for each example, in the log's order. A drawn negative follows the
     row that it was drawn for.
 
     Args:
-        timelines: The whole log's.
-        members: True for the rows of `timelines` that are examples here. They are whole requests.
+        spec: How the log was encoded.
+        shards: The timelines of the log's users. A log in memory is one shard; a prepared folder reads each on demand.
+        select: Marks the rows of a shard that are examples here. They are whole requests.
         batch_size: The most candidates in a batch.
         log_index: The log's index.
         whole: Keep each request in one row, if `batch_size` allows.
-
-    Attributes:
-        spec: How the log was encoded.
     """
 
     def __init__(
-        self, timelines: Timelines, members: np.ndarray, batch_size: int, log_index: pd.Index, whole: bool = False
+        self,
+        spec: Spec,
+        shards: Sequence[Timelines],
+        select: Selection,
+        batch_size: int,
+        log_index: pd.Index,
+        whole: bool = False,
     ) -> None:
-        self.spec, self.batch_size = timelines.spec, batch_size
-        self._timelines, self._members, self._log_index = timelines, members, log_index
-        self._mean_weight = np.float32(timelines.rows.weight[members].mean(dtype=np.float64) or 1)
+        self.spec, self.batch_size = spec, batch_size
+        self._shards, self._select, self._log_index, self._whole = shards, select, log_index, whole
+        self._latest: tuple[int, BatchPlans] | None = None
 
-        requests = np.flatnonzero(members[timelines.lead])
-        lengths = {name: window.length[requests] for name, window in timelines.windows.items()}
-        self._longest = {name: max(int(length.max()), 1) for name, length in lengths.items()}
-        counts = timelines.count[requests]
-        shapes, shape_of = choose_shapes(np.maximum.reduce(list(lengths.values())), counts, batch_size, whole)
-        self._buckets = []
-        for number, (width, slots) in enumerate(shapes.tolist()):
-            alike = requests[shape_of == number]
-            parts = -(-timelines.count[alike] // slots)
-            part = np.arange(parts.sum()) - np.repeat(np.cumsum(parts) - parts, parts)
-            height = min(batch_size // slots, len(part))
-            self._buckets.append(
-                _Bucket(
-                    (height, width, slots), *(each.astype(np.int32) for each in (alike.repeat(parts), part * slots))
-                )
-            )
-        self._plans = self._plan()
+    @property
+    def size(self) -> int:
+        """The number of examples."""
+        return self._survey.size
 
-    @functools.cached_property
-    def _places(self) -> np.ndarray:
-        """The examples' places in the timelines' rows."""
-        rows = self._timelines.rows
-        places = np.flatnonzero(self._members)
-        return places[np.argsort(rows.row[places] * np.int64(2) + rows.drawn[places], kind="stable")]
+    @property
+    def span(self) -> tuple[int, int]:
+        """The least and the greatest of `times`."""
+        return self._survey.span
 
     @property
     def rows(self) -> np.ndarray:
         """The 0-based positions in the log."""
-        return self._timelines.rows.row[self._places].astype(np.int64)
+        return self._field("row").astype(np.int64)
 
     @property
     def item_rows(self) -> np.ndarray:
         """The positions in the log that the items are read from. For a drawn negative, that is not in `rows`."""
-        return self._timelines.rows.item_row[self._places].astype(np.int64)
+        return self._field("item_row").astype(np.int64)
 
     @property
     def index(self) -> pd.Index:
@@ -98,177 +95,203 @@ class Batches:
 
     @property
     def labels(self) -> pd.DataFrame:
-        return pd.DataFrame(self._timelines.rows.labels[self._places], self.index, list(self.spec.targets))
+        return pd.DataFrame(self._field("labels"), self.index, list(self.spec.targets))
 
     @property
     def users(self) -> np.ndarray:
         """A number for each user."""
-        return self._timelines.rows.user[self._places]
+        return self._numbers(lambda timelines: timelines.rows.user)
 
     @property
     def items(self) -> np.ndarray:
-        """A number for each item."""
-        return self._timelines.rows.item[self._places]
+        """A number for each item, which is the same in every period."""
+        return self._field("item")
 
     def known(self, role: Literal["user", "item"]) -> np.ndarray:
         """True where the user or item occurs in the training period, if only in a row that down-sampling left out."""
-        rows = self._timelines.rows
-        numbers = getattr(rows, role)
-        return np.isin(numbers[self._places], numbers[rows.period == 0])
+        if role == "user":
+            return self._values(lambda shard: np.isin(shard.rows.user, shard.rows.user[shard.rows.period == 0]))
+        trained = (shard.rows.item[shard.rows.period == 0] for shard in self._shards)
+        return np.isin(self.items, functools.reduce(np.union1d, trained))
 
     @property
     def requests(self) -> np.ndarray:
         """A number for each request."""
-        return self._timelines.request_of_rows()[self._places]
+        return self._numbers(Timelines.request_of_rows)
 
     @property
     def times(self) -> np.ndarray:
         """The requests' times, in Unix milliseconds."""
-        return self._timelines.rows.moment[self._places]
-
-    @property
-    def span(self) -> tuple[int, int]:
-        """The least and the greatest of `times`."""
-        moments = self._timelines.rows.moment[self._members]
-        return int(moments.min()), int(moments.max())
+        return self._field("moment")
 
     @property
     def history_lengths(self) -> np.ndarray:
         """How many events the request's longest history holds."""
-        return np.maximum.reduce([window.length for window in self._timelines.windows.values()])[self.requests]
+        return self._values(lambda shard: shard.longest_history(shard.request_of_rows()))
 
     @property
     def weights(self) -> np.ndarray:
-        return self._timelines.rows.weight[self._places]
+        return self._field("weight")
 
     @property
     def drawn(self) -> np.ndarray:
         """True for drawn negatives."""
-        return self._timelines.rows.drawn[self._places]
+        return self._field("drawn")
 
     @functools.cached_property
     def undivided(self) -> Batches:
         """The same period with each request in one row, if `batch_size` allows, as a listwise loss needs."""
-        return Batches(self._timelines, self._members, self.batch_size, self._log_index, whole=True)
+        return Batches(self.spec, self._shards, self._select, self.batch_size, self._log_index, whole=True)
 
     @property
     def labelled(self) -> Batches:
         """The requests that can teach something: those with a label of some weight."""
-        return self._labelled or self
+        if self._survey.blank == self.size:
+            raise ValueError("No row of this period has a label and a weight above 0, so there is nothing to learn.")
+        return self._labelled if self._survey.blank else self
 
     @functools.cached_property
-    def _labelled(self) -> Batches | None:
-        rows = self._timelines.rows
-        blank = self._members & ((rows.weight == 0) | np.isnan(rows.labels).all(axis=1))
-        if not blank.any():
-            return None
-        if (blank == self._members).all():
-            raise ValueError("No row of this period has a label and a weight above 0, so there is nothing to learn.")
-        return self._only(self._timelines.request_of_rows()[self._members & ~blank])
+    def _labelled(self) -> Batches:
+        return self._only(lambda shard, members: shard.request_of_rows()[members & ~shard.rows.blank])
 
     def sample(self, examples: int) -> Batches:
         """Random whole requests, with about this many examples in all; or the whole period, if it has no more."""
-        if examples >= len(self._places):
-            return self
-        requests = np.random.default_rng(0).permutation(np.unique(self.requests))
-        return self._only(requests[: -(-len(requests) * examples // len(self._places))])
 
-    def _only(self, requests: np.ndarray) -> Batches:
-        members = self._members & np.isin(self._timelines.request_of_rows(), requests)
-        return Batches(self._timelines, members, self.batch_size, self._log_index)
+        def some(shard: Timelines, members: np.ndarray) -> np.ndarray:
+            requests = np.random.default_rng(0).permutation(np.flatnonzero(members[shard.lead]))
+            return requests[: -(-len(requests) * examples // self.size)]
+
+        return self if examples >= self.size else self._only(some)
+
+    def _only(self, requests_of: Callable[[Timelines, np.ndarray], np.ndarray]) -> Batches:
+        def select(shard: Timelines) -> np.ndarray:
+            members = self._select(shard)
+            return members & np.isin(shard.request_of_rows(), requests_of(shard, members))
+
+        return Batches(self.spec, self._shards, select, self.batch_size, self._log_index)
 
     @property
     def shapes(self) -> list[tuple[int, int, int]]:
         """Each batch has one of these numbers of rows, events and candidates."""
-        return [bucket.shape for bucket in self._buckets]
+        return self._layout.shapes
 
     def repays_compilation(self, steps: int) -> bool:
         """Whether so many steps over the period are work enough for XLA to save more time than it takes."""
-        return repays_compilation([bucket.shape for bucket, _ in self._plans], steps)
+        return repays_compilation(self.shapes, self._layout.batches.sum(axis=0), steps)
 
     def longest_request(self) -> tuple[dict[str, Any], int]:
         """The inputs of a batch, and its row whose request has the period's longest history."""
-        request = self.requests[self.history_lengths.argmax()]
-        bucket, rows = next(plan for plan in self._plans if request in plan[0].request[plan[1]])
-        return self._gather(bucket, rows)[0], int((bucket.request[rows] == request).argmax())
+        return self._plans(
+            int(np.argmax([each.lengths.max(initial=-1) for each in self._survey.tallies]))
+        ).longest_request()
 
     def __len__(self) -> int:
-        return len(self._plans)
+        return int(self._counts.sum())
 
     def __getitem__(self, number: int) -> Batch:
-        return self._gather(*self._plans[number])
+        number, ends = range(len(self))[number], self._counts.cumsum()
+        shard = int(np.searchsorted(ends, number, side="right"))
+        return self._plans(shard)[number - ends[shard]]
 
     def __iter__(self) -> Iterator[Batch]:
-        return itertools.starmap(self._gather, self._plans)
+        return itertools.chain.from_iterable(
+            self._plans(shard).batches() for shard in np.flatnonzero(self._counts).tolist()
+        )
 
     def __repr__(self) -> str:
-        return f"Batches({len(self.rows):,} examples in {len(self):,} batches)"
+        return f"Batches({self.size:,} examples in {len(self):,} batches)"
 
     def stream(self, seed: int | None, skip: int = 0) -> Iterator[Batch]:
         """Epoch after epoch without end, each of `len(self)` batches and, given a seed, in an order of its own."""
-        rng = None if seed is None else np.random.default_rng(seed)
-        plans = itertools.chain.from_iterable(map(self._plan, itertools.repeat(rng)))
-        return itertools.starmap(self._gather, itertools.islice(plans, skip, None))
+        if seed is None:
+            yield from itertools.islice(itertools.chain.from_iterable(itertools.repeat(self)), skip, None)
+        rng = np.random.default_rng(seed)
+        while True:
+            order = rng.permutation(np.flatnonzero(self._counts))
+            for group in np.array_split(order, -(-len(order) // SHARDS_AT_ONCE)):
+                seeds, turns = rng.integers(2**63, size=len(group)), rng.permutation(group.repeat(self._counts[group]))
+                if skip < len(turns):
+                    streams = {
+                        shard: self._plans(shard).batches(own, int((turns[:skip] == shard).sum()))
+                        for shard, own in zip(group, seeds, strict=True)
+                    }
+                    yield from (next(streams[shard]) for shard in turns[skip:])
+                    streams.clear()
+                skip = max(skip - len(turns), 0)
 
     def description(self) -> dict[str, Any]:
         """What tells this prepared log, with all its periods, from another."""
-        timelines, spec = self._timelines, self.spec
-        columns = (each for named in timelines.columns.values() for each in named.values())
-        arrays = [
-            *vars(timelines.rows).values(),
-            *(each for column in columns for each in (column.values, column.places)),
-        ]
+        spec, arrays = self.spec, (array for shard in self._shards for array in shard.arrays())
         return {
             "schema": repr(spec.schema),
             "history": repr(spec.histories),
             "batch_size": self.batch_size,
             "number of rows": len(self._log_index),
-            "number of training examples": int(self._members.sum()),
-            "log's digest": digest([*arrays, np.frombuffer(spec.to_json().encode(), np.uint8)]),
+            "number of training examples": self.size,
+            "log's digest": digest(itertools.chain(arrays, [np.frombuffer(spec.to_json().encode(), np.uint8)])),
         }
 
     def in_log_order(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
         """Turns a `[B, C, ...]` array for each batch into one entry for each of `rows`."""
-        slots = itertools.starmap(self._candidates, self._plans)
-        pairs = [(places[mask], output[mask]) for (places, mask), output in zip(slots, outputs, strict=True)]
-        places, values = map(np.concatenate, zip(*pairs, strict=True))
-        position = np.empty(len(self._members), np.int32)
-        position[places] = np.arange(len(places))
-        return values[position[self._places]]
+        bounds = itertools.pairwise([0, *self._counts.cumsum()])
+        parts = [
+            self._plans(shard).by_place(outputs[start:end]) for shard, (start, end) in enumerate(bounds) if end > start
+        ]
+        return np.concatenate(parts)[self._order]
 
-    def _plan(self, rng: np.random.Generator | None = None) -> list[_Plan]:
-        plans: list[_Plan] = []
-        positions = []
-        for bucket in self._buckets:
-            rows = np.arange(len(bucket.request)) if rng is None else rng.permutation(len(bucket.request))
-            parts = np.array_split(rows, -(-len(rows) // bucket.shape[0]))
-            plans += [(bucket, part) for part in parts]
-            if rng is not None:
-                positions.append((np.arange(len(parts)) + rng.random(len(parts))) / len(parts))
-        # Each bucket is spread evenly over the epoch, so that no stretch of it has only one kind of request.
-        return plans if rng is None else [plans[i] for i in np.argsort(np.concatenate(positions))]
+    @functools.cached_property
+    def _survey(self) -> _Survey:
+        tallies, size, blank, weight, ends = [], 0, 0, 0.0, []
+        longest = dict.fromkeys(self.spec.histories, 1)
+        for shard in self._shards:
+            members = self._select(shard)
+            requests = np.flatnonzero(members[shard.lead])
+            tallies.append(Tally.of(shard.longest_history(requests), shard.count[requests]))
+            size, blank = size + int(members.sum()), blank + int((members & shard.rows.blank).sum())
+            weight += shard.rows.weight.sum(dtype=np.float64, where=members)
+            moments = shard.rows.moment[shard.lead[requests]]
+            ends += [int(moments.min()), int(moments.max())] if len(moments) else []
+            longest = {
+                name: int(each.length[requests].max(initial=longest[name])) for name, each in shard.windows.items()
+            }
+        return _Survey(tallies, size, blank, weight, (min(ends), max(ends)), longest)
 
-    def _candidates(self, bucket: _Bucket, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`[B, C]` places in the timelines' rows, and which of them are real."""
-        height, _, slots = bucket.shape
-        real = np.arange(height) < len(rows)
-        rows = np.resize(rows, height)
-        request, slot = bucket.request[rows, None], bucket.skipped[rows, None] + np.arange(slots)
-        timelines = self._timelines
-        mask = (slot < timelines.count[request]) & real[:, None]
-        return timelines.candidates.take(timelines.first[request] + slot, mode="clip"), mask
+    @functools.cached_property
+    def _layout(self) -> Layout:
+        return Layout(self._survey.tallies, self.batch_size, self._whole)
 
-    def _gather(self, bucket: _Bucket, rows: np.ndarray) -> Batch:
-        timelines = self._timelines
-        places, mask = self._candidates(bucket, rows)
-        requests, real = np.resize(bucket.request[rows], len(mask)), mask[:, 0]
-        inputs = {
-            "profile": timelines.gather("profile", places[:, 0], real),
-            "candidates": timelines.gather("candidates", places, mask),
-            "histories": {
-                name: timelines.history(name, requests, real, min(bucket.shape[1], longest))
-                for name, longest in self._longest.items()
-            },
-        }
-        labels = {name: np.where(mask, timelines.rows.labels[places, i], 0) for i, name in enumerate(self.spec.targets)}
-        return inputs, labels, timelines.rows.weight[places] / self._mean_weight * mask
+    @functools.cached_property
+    def _counts(self) -> np.ndarray:
+        """Each shard's number of batches."""
+        return self._layout.batches.sum(axis=1)
+
+    def _plans(self, number: int) -> BatchPlans:
+        if not (latest := self._latest) or latest[0] != number:
+            shard, survey = self._shards[number], self._survey
+            plans = BatchPlans(
+                shard, self._select(shard), self._layout, survey.longest, survey.weight / survey.size or 1
+            )
+            self._latest = latest = number, plans
+        return latest[1]
+
+    @functools.cached_property
+    def _order(self) -> np.ndarray:
+        """Puts the examples of shard after shard in the log's order."""
+        return np.argsort(
+            np.concatenate(self._by_shard(lambda shard: shard.rows.row * np.int64(2) + shard.rows.drawn)), kind="stable"
+        )
+
+    def _by_shard(self, of_rows: Callable[[Timelines], np.ndarray]) -> list[np.ndarray]:
+        return [of_rows(shard)[self._select(shard)] for shard in self._shards]
+
+    def _values(self, of_rows: Callable[[Timelines], np.ndarray]) -> np.ndarray:
+        return np.concatenate(self._by_shard(of_rows))[self._order]
+
+    def _field(self, name: str) -> np.ndarray:
+        return self._values(lambda shard: getattr(shard.rows, name))
+
+    def _numbers(self, of_rows: Callable[[Timelines], np.ndarray]) -> np.ndarray:
+        """Each shard counts from 0, so its numbers are moved past those before it."""
+        parts = self._by_shard(of_rows)
+        starts = np.cumsum([0, *(part.max(initial=-1) + 1 for part in parts[:-1])])
+        return np.concatenate([part + start for part, start in zip(parts, starts, strict=True)])[self._order]

@@ -22,6 +22,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+RowsInMemory = Annotated[int, Option(min=1, help="About how many rows to hold at a time.")]
+
 
 @app.command()
 def demo(
@@ -44,6 +46,19 @@ def inspect(log: LogOptions) -> None:
     print(repr(log.inspect()))
 
 
+@app.command()
+@takes_a_log
+def prepare(
+    log: LogOptions,
+    out: Annotated[Path, Option(help="The folder to write, which `zoo train` and `zoo compare` take for a log.")],
+    rows_in_memory: RowsInMemory = 1_000_000,
+    overwrite: Overwrite = False,
+) -> None:
+    """Shard and encode a log that is too large for memory."""
+    log.prepare_on_disk(out, rows_in_memory=rows_in_memory, overwrite=overwrite)
+    print(f"Wrote {out}")
+
+
 app.command()(cli_training.compare)
 app.command()(cli_training.train)
 
@@ -58,7 +73,7 @@ def score(
     schema: Annotated[
         str | None, Option(help="A schema file, or kuairand, movielens or taobao, for its files.")
     ] = None,
-    rows_in_memory: Annotated[int, Option(min=1, help="About how many rows to hold at a time.")] = 1_000_000,
+    rows_in_memory: RowsInMemory = 1_000_000,
     overwrite: Overwrite = False,
 ) -> None:
     """Score each row of a log, which need not fit in memory."""

@@ -21,7 +21,7 @@ def _about(help: str, **limits: Any) -> Any:
 class LogOptions:
     """An option that is given wins over the schema file."""
 
-    log: Annotated[Path, Argument(help="One row per impression: a file, a folder or a quoted glob.")]
+    log: Annotated[Path, Argument(help="One row per impression: a file, a folder or a quoted glob. Or prepared data.")]
     schema: Annotated[str | None, _about("A schema file, or kuairand, movielens or taobao.")] = None
     user: Annotated[str | None, _about("The column of user ids.")] = None
     item: Annotated[str | None, _about("The column of item ids.")] = None
@@ -42,7 +42,22 @@ class LogOptions:
     batch_size: Annotated[int | None, _about("Examples in a step.", min=1)] = None
 
     def prepare(self) -> zoo.Data:
-        return self._file(self._roles()).prepare(self.log)
+        if not self._is_prepared():
+            return self._file(self._roles()).prepare(self.log)
+        if given := [name for name, value in vars(self).items() if value and name not in ("log", "batch_size")]:
+            raise ValueError(f"{self.log} is prepared already. Leave --{given[0].replace('_', '-')} out.")
+        return zoo.load(self.log, batch_size=self.batch_size)
+
+    def prepare_on_disk(self, out: Path, **options: Any) -> zoo.Data:
+        file = self._file(self._roles())
+        log, beside = file.locate(self.log)
+        options |= file.options | {name: zoo.read_log(each) for name, each in beside.items()}
+        return zoo.prepare_on_disk(log, file.schema, out, columns=file.files.get("columns"), **options)
+
+    def _is_prepared(self) -> bool:
+        from zoo.reading import PREPARED
+
+        return (self.log / PREPARED).is_file()
 
     def read_for(self, spec: zoo.Spec) -> dict[str, Any]:
         """The tables and options with which to update a model. What the options say of the log must agree with it."""
@@ -56,9 +71,11 @@ class LogOptions:
         options = {name: file.options.get(name) for name in ("batch_size", "keep_negatives")}
         return file.read_tables(self.log) | _given(**options)
 
-    def inspect(self) -> zoo.Inspection:
+    def inspect(self) -> zoo.Inspection | zoo.Data:
         from zoo.proposal import guess_roles
 
+        if self._is_prepared():
+            return self.prepare()
         roles = self._roles()
         if not self.schema:
             log = zoo.read_log(self.log)

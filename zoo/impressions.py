@@ -50,6 +50,11 @@ class Impressions:
     def drawn(self) -> np.ndarray:
         return self.row != self.item_row
 
+    @property
+    def blank(self) -> np.ndarray:
+        """True for the rows that can teach nothing."""
+        return (self.weight == 0) | np.isnan(self.labels).all(axis=1)
+
     def take(self, places: np.ndarray) -> Impressions:
         taken: dict[int, np.ndarray] = {}  # fields that are one array stay one
         for values in vars(self).values():
@@ -73,13 +78,8 @@ def read_impressions(
     log: pd.DataFrame, ids: dict[str, Column], schema: Schema, clock: Clock, split: Split
 ) -> Impressions:
     user, item = ids["profile"].places, ids["items"].places
-    moment = time = clock.read(find_column(log, schema.time))
+    time, moment, request = read_times(log, schema, clock, user)
     labels = np.column_stack([read_label(label, log) for label in schema.targets.values()])
-    request = None
-    if schema.request:
-        pairs = user.astype(np.int64) * len(log) + _identities(log, schema.request, "request").places
-        request = np.unique(pairs, return_inverse=True)[1]
-        moment = pd.Series(time).groupby(request).transform("min").to_numpy()
     period = assign_periods(log, split, clock, user, moment, request).astype(np.int8)
 
     weight = _same(np.float32(1), len(log))
@@ -91,6 +91,19 @@ def read_impressions(
     row = np.arange(len(log), dtype=np.int32)
     request = _same(np.int8(0), len(log)) if request is None else request
     return Impressions(row, row, user, item, time, moment, request, period, labels, weight, _same(np.True_, len(log)))
+
+
+def read_times(
+    log: pd.DataFrame, schema: Schema, clock: Clock, user: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Each row's time, its request's, and a number for its request if the log has ids for them."""
+    time = clock.read(find_column(log, schema.time))
+    if not schema.request:
+        return time, time, None
+    user = _identities(log, schema.user_id.column, "user").places if user is None else user
+    pairs = user.astype(np.int64) * len(log) + _identities(log, schema.request, "request").places
+    request = np.unique(pairs, return_inverse=True)[1]
+    return time, pd.Series(time).groupby(request).transform("min").to_numpy(), request
 
 
 def count_repeats(log: pd.DataFrame, rows: Impressions) -> int:

@@ -1,7 +1,7 @@
 """What a model predicts: how a label is read from the log, and what is learned of it."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -165,3 +165,13 @@ class Target(Storable):
             return tf.square((truth - output) / self.deviation) / 2
         truth, output = tf.maximum(truth, 0) / self.mean, output / self.mean
         return output - truth + tf.math.xlogy(truth, truth) - truth * tf.math.log(output)
+
+
+def learn_targets(
+    labels: Mapping[str, Label | Numeric], values: np.ndarray, weights: np.ndarray, clock: Clock
+) -> dict[str, Target]:
+    """From the training period's `[rows, labels]` values."""
+    return {
+        name: Target.learn(label, own, weights, clock)
+        for (name, label), own in zip(labels.items(), values.T, strict=True)
+    }

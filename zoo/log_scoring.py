@@ -17,11 +17,10 @@ from zoo.arguments import require_count
 from zoo.files import inert, staged
 from zoo.models import Ranker
 from zoo.preparation import encode_rows
-from zoo.reading import read_pieces
-from zoo.shards import Shards
+from zoo.reading import PIECE_ROWS, read_pieces
+from zoo.shards import ROWS_IN_MEMORY, Shards
 
 _WRITERS = {".parquet": pq.ParquetWriter, ".csv": pyarrow.csv.CSVWriter}
-_PIECE_ROWS = 250_000
 
 
 def score_log(
@@ -32,7 +31,7 @@ def score_log(
     columns: Sequence[str] | None = None,
     users: pd.DataFrame | None = None,
     items: pd.DataFrame | None = None,
-    rows_in_memory: int = 1_000_000,
+    rows_in_memory: int = ROWS_IN_MEMORY,
     verbose: bool = False,
 ) -> int:
     """Scores each row with its user's earlier rows as the history, as `zoo.predict` would, and returns their number.
@@ -57,11 +56,21 @@ def score_log(
         raise ValueError(f"The scores would replace the log {str(log)!r}. Choose another file for them.")
     names = ["row", *(map(inert, spec.targets) if suffix == ".csv" else spec.targets)]
     schema = pa.schema(zip(names, [pa.int64(), *[pa.float32()] * len(spec.targets)], strict=True))
+    texts = [
+        feature.column
+        for group, features in spec.schema.features.items()
+        for name, feature in features.items()
+        if spec.encodings[group][name].wire.dtype == "string"
+    ]
     with tempfile.TemporaryDirectory() as scratch, staged(file.parent) as folder:
-        beside = [group for group, table in (("profile", users), ("items", items)) if table is not None]
-        shards = Shards(read_pieces(log, columns, _PIECE_ROWS), spec, beside, Path(scratch), rows_in_memory)
-        if not shards.total_rows:
-            raise ValueError(f"{str(log)!r} has no rows. Check the file or the filter that it came from.")
+        shards = Shards(
+            read_pieces(log, columns, PIECE_ROWS),
+            spec.schema,
+            (users, items),
+            Path(scratch),
+            rows_in_memory,
+            texts=texts,
+        )
         scores = np.memmap(Path(scratch, "scores"), np.float32, "w+", shape=(shards.total_rows, len(spec.targets)))
         for shard in track(shards, "Scoring", console=Console(stderr=True, quiet=not verbose), transient=True):
             batches = encode_rows(shard, spec, users, items)
@@ -73,6 +82,6 @@ def score_log(
 
 
 def _numbered(scores: np.ndarray) -> Iterator[list[np.ndarray]]:
-    for start in range(0, len(scores), _PIECE_ROWS):
-        piece = np.array(scores[start : start + _PIECE_ROWS])
+    for start in range(0, len(scores), PIECE_ROWS):
+        piece = np.array(scores[start : start + PIECE_ROWS])
         yield [start + np.arange(len(piece)), *piece.T]

@@ -1,8 +1,8 @@
 """Splits a log into its training, validation and test periods."""
 
 import numbers
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,26 +14,40 @@ PERIODS = ("train", "valid", "test")
 type Split = str | Sequence[Any]
 
 
+class Starts(NamedTuple):
+    """When the later periods begin, in Unix milliseconds."""
+
+    valid: int
+    test: int
+
+
 def assign_periods(
     log: pd.DataFrame, split: Split, clock: Clock, users: np.ndarray, moments: np.ndarray, requests: np.ndarray | None
 ) -> np.ndarray:
     """Each row's period, as a place in `PERIODS`. `moments` are the times of the rows' requests."""
     if isinstance(split, str):
         return _by_column(find_column(log, split), users, moments, requests)
+    starts = split if isinstance(split, Starts) else period_starts(split, clock, moments.copy)
+    return np.searchsorted(starts, moments, side="right")
+
+
+def period_starts(split: Split, clock: Clock, all_moments: Callable[[], np.ndarray]) -> Starts:
+    """`all_moments` gives an array that may be reordered. It is called only if the split is by shares."""
     parts: list[Any] = list(split) if isinstance(split, Sequence | np.ndarray | pd.Index) else []
     if len(parts) == 2 and not any(isinstance(part, float) and part < 1 for part in parts):
-        starts = np.concatenate([clock.read(pd.Series([part], name="split")) for part in parts])
-        if starts[0] <= starts[1]:
-            return np.searchsorted(starts, moments, side="right")
+        starts = Starts(*(clock.read(pd.Series([part], name="split"))[0] for part in parts))
+        if starts.valid <= starts.test:
+            return starts
     elif (
         len(parts) == 3
         and all(isinstance(p, numbers.Real) and float(p) >= 0 for p in parts)
         and np.isclose(sum(parts), 1)
     ):
         # A period ends with a whole moment, so that tied rows stay together.
+        moments = all_moments()
         sizes = np.round(np.cumsum(parts[:2]) * len(moments)).astype(int)
-        ends = np.where(sizes > 0, np.partition(moments, sizes - 1)[sizes - 1], moments.min() - 1)
-        return np.searchsorted(ends, moments)
+        moments.partition(sizes - 1)
+        return Starts(*np.where(sizes > 0, moments[sizes - 1] + 1, moments.min()))
     raise ValueError(
         "`split` must be three shares that sum to 1, the two times at which validation and test begin (in that "
         f"order), or the name of a column. Received: split={split!r}"

@@ -7,15 +7,15 @@ import warnings
 import pandas as pd
 
 from zoo.arguments import require_column, require_count, require_share
-from zoo.batches import Batches
+from zoo.batches import Batches, in_period
 from zoo.columns import find_column, has_column, require_log
 from zoo.encoding import as_in, encode_features, learned, make_timelines
 from zoo.feature_reader import FeatureReader
-from zoo.impressions import Impressions, count_repeats, read_ids, read_impressions
-from zoo.labels import Target
+from zoo.impressions import count_repeats, read_ids, read_impressions
+from zoo.labels import learn_targets
 from zoo.periods import PERIODS, Split, describe_empty
 from zoo.sampling import sample_rows
-from zoo.schema import HistoryArgument, Schema, named_histories
+from zoo.schema import History, HistoryArgument, Schema, named_histories
 from zoo.selection import age_range
 from zoo.side_tables import SideTable
 from zoo.spec import Spec
@@ -65,6 +65,8 @@ class Data:
         A drawn negative has its own item's id and features, and otherwise the values of the row it was drawn for.
         """
         require_column(name)
+        if "log" not in self._tables:
+            raise ValueError(f"Data from a prepared folder has no raw column such as {name!r}. Leave the slice out.")
         log, schema, test = self._tables["log"], self.spec.schema, self.test
         for source, group, rows in (("users", "profile", test.rows), ("items", "items", test.item_rows)):
             if not has_column(log, name) and has_column(self._tables.get(source, log), name):
@@ -122,12 +124,7 @@ def prepare(
     require_share("keep_negatives", keep_negatives)
     if history is None:
         history = spec.histories if spec else DEFAULT_HISTORY
-    histories = named_histories(history, schema)
-    for name, each in histories.items():
-        if operator.ge(*age_range(schema, each)):
-            raise ValueError(
-                f"History {name!r} would be empty until the feedback delay has passed. Raise `newer_than`."
-            )
+    histories = checked_histories(history, schema)
     if spec and (schema, histories) != (spec.schema, spec.histories):
         raise ValueError(
             f"`spec` was made for {spec.schema} and history={spec.histories}. "
@@ -149,11 +146,13 @@ def prepare(
 
     reader = FeatureReader(log, ids, rows, schema, clock, users, items, spec)
     encodings, columns = encode_features(reader, rows, schema, as_in(spec) if spec else learned(rows, clock))
-    spec = spec or Spec(schema, histories, clock, encodings, _learn_targets(rows, schema, clock))
+    if not spec:
+        targets = learn_targets(schema.targets, rows.labels[rows.period == 0], rows.weight[rows.period == 0], clock)
+        spec = Spec(schema, histories, clock, encodings, targets)
     timelines = make_timelines(spec, rows, columns)
     del ids, rows, columns, reader
     periods = {
-        name: Batches(timelines, timelines.rows.scored & (timelines.rows.period == number), batch_size, log.index)
+        name: Batches(spec, [timelines], in_period(number), batch_size, log.index)
         for number, name in enumerate(PERIODS)
         if name not in why_empty
     }
@@ -170,12 +169,14 @@ def encode_rows(log: pd.DataFrame, spec: Spec, users: pd.DataFrame | None, items
     rows = read_impressions(log, ids, schema, spec.clock, (0, 0, 1))
     reader = FeatureReader(log, ids, rows, schema, spec.clock, users, items, spec)
     timelines = make_timelines(spec, rows, encode_features(reader, rows, schema, as_in(spec))[1])
-    return Batches(timelines, timelines.rows.scored, DEFAULT_BATCH_SIZE, log.index)
+    return Batches(spec, [timelines], in_period(2), DEFAULT_BATCH_SIZE, log.index)
 
 
-def _learn_targets(rows: Impressions, schema: Schema, clock: Clock) -> dict[str, Target]:
-    training = rows.period == 0
-    return {
-        name: Target.learn(label, values[training], rows.weight[training], clock)
-        for (name, label), values in zip(schema.targets.items(), rows.labels.T, strict=True)
-    }
+def checked_histories(history: HistoryArgument, schema: Schema) -> dict[str, History]:
+    histories = named_histories(history, schema)
+    for name, each in histories.items():
+        if operator.ge(*age_range(schema, each)):
+            raise ValueError(
+                f"History {name!r} would be empty until the feedback delay has passed. Raise `newer_than`."
+            )
+    return histories

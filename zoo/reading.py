@@ -18,9 +18,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zoo.columns import has_header
 from zoo.text_files import read_parquet, read_text
 
+PIECE_ROWS = 250_000
+PREPARED = "prepared.json"  # marks a folder from `zoo prepare`
 _INTEGER = r"^(0|-?[1-9]\d*)$"
 _DECIMAL = r"^-?((0|[1-9]\d{0,14})(\.\d+)?|\d(\.\d+)?(e[+-]|E-)\d+)$"  # E+ is a spreadsheet's rounded id
 _MAYBE_THOUSANDS = r"^(0|-?[1-9]\d{0,2}(\.\d{3})*)$"
@@ -40,13 +41,15 @@ def read_log(path: str | os.PathLike[str], columns: Sequence[str] | None = None)
             same columns. A folder named `column=value` adds that column.
         columns: The columns' names, for text files without a header.
     """
-    return to_pandas(join_pieces(read_pieces(path, columns)))
+    return to_pandas(narrow_text(join_pieces(read_pieces(path, columns))))
 
 
 def read_pieces(
     path: str | os.PathLike[str], columns: Sequence[str] | None = None, rows: int | None = None
 ) -> Iterator[pa.Table]:
     """What `read_log` reads, a file or at most so many `rows` at a time. Text is left as text."""
+    if (Path(path).expanduser() / PREPARED).is_file():
+        raise ValueError(f"{str(path)!r} is prepared data, which zoo.load opens. Give the log that it was made from.")
     parts = _read_all(Path(path).expanduser(), columns, rows)
     first_file, table = next(parts)
     spelling = {name.casefold(): name for name in table.column_names}
@@ -116,15 +119,20 @@ def _text_field(name: str) -> pa.Field:
     return pa.field(name, pa.string(), metadata={"untyped": ""})
 
 
-def to_pandas(table: pa.Table, keep_text: Collection[str] = ()) -> pd.DataFrame:
+def narrow_text(table: pa.Table, keep_text: Collection[str] = ()) -> pa.Table:
+    """Turns the columns whose type the file did not state into numbers, where that loses nothing."""
     untyped = [
         place
         for place, field in enumerate(table.schema)
-        if b"untyped" in (field.metadata or {}) and not has_header(keep_text, field.name)
+        if b"untyped" in (field.metadata or {}) and field.name not in keep_text
     ]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         for place, column in zip(untyped, pool.map(_narrow, map(table.column, untyped)), strict=True):
             table = table.set_column(place, table.field(place).name, column)
+    return table
+
+
+def to_pandas(table: pa.Table) -> pd.DataFrame:
     log = table.to_pandas()
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_integer(column.type) and column.null_count and name in log:

@@ -107,14 +107,14 @@ class Timelines:
 
         order = _argsort(occasion[scored], digits)
         self.candidates = scored[order]
-        begins = np.r_[True, np.diff(occasion[self.candidates]) != 0]
+        begins = np.diff(occasion[self.candidates], prepend=-1) != 0
         tied = np.flatnonzero(~begins)
         for key, previous in zip(pack(digits(order[tied])), pack(digits(order[tied - 1])), strict=True):
             begins[tied] |= key != previous
         self.first = np.flatnonzero(begins).astype(np.int32)
         self.count = np.diff(self.first, append=np.int32(len(self.candidates)))
         self.lead = self.candidates[self.first]
-        if self.count.max() > MAX_CANDIDATES:
+        if self.count.max(initial=0) > MAX_CANDIDATES:
             raise ValueError(
                 f"The request of row {rows.row[self.lead[self.count.argmax()]]} has {self.count.max():,} candidates, "
                 f"and the limit is {MAX_CANDIDATES:,}. Check its user, its time and any request id."
@@ -125,6 +125,15 @@ class Timelines:
         requests = np.full(len(self.rows.row), -1, np.int32)
         requests[self.candidates] = np.repeat(np.arange(len(self.count), dtype=np.int32), self.count)
         return requests
+
+    def longest_history(self, requests: np.ndarray) -> np.ndarray:
+        """How many events each request's longest history holds."""
+        return np.maximum.reduce([window.length[requests] for window in self.windows.values()])
+
+    def arrays(self) -> list[np.ndarray]:
+        """All that the timelines were made from."""
+        columns = (column for named in self.columns.values() for column in named.values())
+        return [*vars(self.rows).values(), *(each for column in columns for each in (column.values, column.places))]
 
     def history(self, name: str, requests: np.ndarray, real: np.ndarray, width: int) -> dict[str, Any]:
         """One history of `requests`, as models take it. It is empty where `real` is false."""

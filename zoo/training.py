@@ -178,7 +178,7 @@ class _StepClock(keras.callbacks.Callback):
     def examples_per_second(self, batches: Batches) -> float:
         """The slowest steps are left out, one for each batch shape: those are the ones that compiled."""
         steady = sorted(self._seconds)[: -len(batches.shapes)]
-        return len(batches.rows) / len(batches) * len(steady) / sum(steady) if steady else math.nan
+        return batches.size / len(batches) * len(steady) / sum(steady) if steady else math.nan
 
 
 class _ShowProgress(keras.callbacks.Callback):

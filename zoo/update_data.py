@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from zoo.arguments import require_count, require_share
-from zoo.batches import Batches
+from zoo.batches import Batches, in_period
 from zoo.columns import require_log
 from zoo.encoding import EncodingOf, as_in, encode_features, make_timelines
 from zoo.feature_reader import FeatureReader
@@ -82,9 +82,7 @@ class UpdateData:
         encodings, columns = encode_features(reader, self._rows, spec.schema, encoding_of)
         timelines = make_timelines(dataclasses.replace(spec, encodings=encodings), self._rows, columns)
         new, newest = (
-            Batches(
-                timelines, timelines.rows.scored & (timelines.rows.period == period), self._batch_size, self._log.index
-            )
+            Batches(timelines.spec, [timelines], in_period(period), self._batch_size, self._log.index)
             for period in (_NEW, _NEWEST)
         )
         return new, newest

@@ -38,7 +38,7 @@ class Update:
     @property
     def verdict(self) -> str:
         return (
-            f"On the {len(self.newest.rows):,} examples from {self.model.spec.clock.show(self.newest.span[0])} on, the "
+            f"On the {self.newest.size:,} examples from {self.model.spec.clock.show(self.newest.span[0])} on, the "
             f"updated model is {'no worse' if self.accepted else 'worse'} than the live one: its loss is "
             f"{self._loss('updated'):.5f} against {self._loss('live'):.5f}."
         )

@@ -18,6 +18,7 @@ ITEM_RATE, TREES = REFERENCES = "Item rate", "Boosted trees"
 type Scores = dict[str, np.ndarray]
 
 _PRIOR_ROWS = 10
+_MOST_RATE_ROWS = 10_000_000
 MOST_TREE_ROWS = 300_000
 
 
@@ -25,7 +26,7 @@ class ItemRate:
     """Each item's mean label in the training period, drawn towards the overall mean where it has few rows."""
 
     def __init__(self, data: Data) -> None:
-        train = data.train.labelled
+        train = data.train.labelled.sample(_MOST_RATE_ROWS)
         items, self._targets = train.items, data.spec.targets
         self._times, ranks = np.unique(train.times, return_inverse=True)
         keys = self._key(items, ranks)

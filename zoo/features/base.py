@@ -55,6 +55,11 @@ class Column:
     def take(self, rows: np.ndarray) -> Column:
         return Column(self.values, self.places[rows])
 
+    def compact(self) -> Column:
+        """Without the values that no row has."""
+        places, used = pd.factorize(self.places)
+        return Column(self.values[used], places.astype(np.int32))
+
     def map(self, function: Callable[[tf.Tensor], tf.Tensor]) -> Column:
         chunks = [self.values[start : start + _CHUNK] for start in range(0, len(self.values), _CHUNK)]
         return Column(np.concatenate([function(tf.constant(chunk)).numpy() for chunk in chunks]), self.places)

@@ -1,0 +1,157 @@
+"""A log prepared on disk against the same log prepared in memory."""
+
+import dataclasses
+import itertools
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from helpers import RANDOM_SPLIT, SCHEMA, START, examples, plain_log, randomise, small
+from test_whole_job import HISTORIES, ITEMS, make_log
+from test_whole_job import SCHEMA as FULL_SCHEMA
+
+import zoo
+
+COLUMNS = "--user user_id --item item_id --time timestamp --label click --item-feature category --history 8"
+PERIODS = "train", "valid", "test"
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr("zoo.disk_preparation.PIECE_ROWS", 100)
+
+
+@pytest.fixture(scope="module")
+def folder(simulated, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("large")
+    simulated.log.to_csv(scratch / "log.csv", index=False)
+    zoo.prepare_on_disk(
+        scratch / "log.csv", simulated.schema, scratch / "data", history=8, batch_size=128, rows_in_memory=250
+    )
+    return scratch / "data"
+
+
+def test_the_folder_is_open_and_holds_nothing_else(simulated, folder):
+    assert {path.name for path in folder.parent.iterdir()} == {"log.csv", "data"}
+    assert json.loads((folder / "prepared.json").read_text())["format"] == 1
+    shards = [pa.ipc.open_file(file).read_pandas() for file in folder.glob("*.arrow")]
+    assert len(shards) == 9
+    rows = pd.concat(shards).set_index("row").sort_index()
+    np.testing.assert_array_equal(rows["time"], 1000 * simulated.log["timestamp"])
+
+
+def test_it_gives_each_row_what_memory_does(data, folder):
+    loaded = zoo.load(folder)
+    assert loaded.spec == data.spec
+    assert examples(loaded) == examples(data)
+    for ours, theirs in ((getattr(loaded, name), getattr(data, name)) for name in PERIODS):
+        assert (ours.size, ours.span, len(ours)) == (theirs.size, theirs.span, len(list(ours)))
+        pd.testing.assert_frame_equal(ours.labels, theirs.labels)
+        for name in ("times", "weights", "history_lengths"):
+            np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
+        for name in ("users", "items", "requests"):
+            np.testing.assert_array_equal(pd.factorize(getattr(ours, name))[0], pd.factorize(getattr(theirs, name))[0])
+        for role in ("user", "item"):
+            np.testing.assert_array_equal(ours.known(role), theirs.known(role))
+        np.testing.assert_equal(ours[-1], list(ours)[-1])
+
+
+def test_an_epoch_has_each_example_once_mixes_shards_and_resumes_anywhere(folder):
+    def keys(batch):
+        inputs, _, weights = batch
+        return (inputs["profile"]["user_id"][:, None] * 1000 + inputs["candidates"]["item_id"])[weights > 0].tolist()
+
+    train = zoo.load(folder, batch_size=16).train
+    batches = list(map(keys, itertools.islice(train.stream(1), 2 * len(train))))
+    first, second = (list(itertools.chain(*each)) for each in (batches[: len(train)], batches[len(train) :]))
+    assert sorted(first) == sorted(second) == sorted(itertools.chain(*map(keys, train)))
+    assert first != second
+    assert len({key // 1000 for batch in batches[:12] for key in batch}) > 12  # a shard has about 7 users
+    for skip in (1, len(train) // 2, len(train), len(train) + 50):
+        assert list(map(keys, itertools.islice(train.stream(1, skip), 9))) == batches[skip : skip + 9]
+
+
+def test_every_kind_of_feature_scores_as_in_memory(tmp_path):
+    log = pd.concat(
+        [make_log(seed).assign(user=lambda log, seed=seed: log["user"] + str(seed)) for seed in range(3)],
+        ignore_index=True,
+    )
+    users = pd.DataFrame({"user": log["user"].unique(), "age": np.arange(9) * 7, "hobbies": ["x;y", "y", None] * 3})
+    log.to_parquet(tmp_path / "log.parquet")
+    for split in (RANDOM_SPLIT, (0.6, 0.2, 0.2)):
+        options = {"history": HISTORIES, "split": split, "users": users, "items": ITEMS}
+        held = zoo.prepare(log, FULL_SCHEMA, **options)
+        stored = zoo.prepare_on_disk(
+            tmp_path / "log.parquet", FULL_SCHEMA, tmp_path / "data", rows_in_memory=60, overwrite=True, **options
+        )
+        assert [list(getattr(stored, name).rows) for name in PERIODS] == [
+            list(getattr(held, name).rows) for name in PERIODS
+        ]
+    scores = []
+    for data in (held, stored):  # a vector's mean may differ in its last digit, so each has a model of its own spec
+        model = randomise(small(zoo.models.Pooling, data.spec), 0.2)
+        model.compile(run_eagerly=True)
+        scores.append(zoo.predict(model, data.test))
+    pd.testing.assert_frame_equal(*scores, atol=1e-5, rtol=1e-4)
+
+
+def test_one_user_may_outgrow_a_shard_and_negatives_are_drawn(tmp_path):
+    log = plain_log(900).assign(
+        user=lambda log: np.where(log.index % 9, 0, log.index),
+        click=1,
+        part=["train"] * 700 + ["valid"] * 100 + ["test"] * 100,
+    )
+    log.to_csv(tmp_path / "log.csv", index=False)
+    schema = dataclasses.replace(SCHEMA, negatives=2)
+    data = zoo.prepare_on_disk(
+        tmp_path / "log.csv", schema, tmp_path / "data", history=1000, split="part", rows_in_memory=50
+    )
+    assert data.test.history_lengths.max() == (log["user"] == 0).sum() - 1
+    assert list(data.test.rows[~data.test.drawn]) == list(range(800, 900))
+    assert data.train.drawn.mean() == pytest.approx(2 / 3, abs=0.01)
+
+
+def test_an_id_is_text_in_every_shard_if_it_is_in_one(tmp_path):
+    log = plain_log(400).assign(item=lambda log: log["item"].astype(str).mask(log.index == 250, "007"))
+    log.to_csv(tmp_path / "log.csv", index=False)
+    data = zoo.prepare_on_disk(tmp_path / "log.csv", SCHEMA, tmp_path / "data", rows_in_memory=100)
+    assert data.spec == zoo.prepare(log, SCHEMA).spec
+
+
+@pytest.mark.parametrize(
+    ("log", "options", "message"),
+    [
+        (
+            plain_log(400).assign(click=lambda log: log["click"].mask(log.index == 333, 7)),
+            {},
+            "'click' has 7 in row 333",
+        ),
+        (plain_log().assign(user=[None, *range(39)]), {}, "'user' has an empty cell in row 0"),
+        (plain_log().drop(columns="time"), {}, "'time' is not in the log"),
+        (plain_log(), {"split": (START + 600, START + 10**6)}, "test period is empty"),
+        (plain_log(), {"split": (0.5, 0.6, 0.1)}, "`split` must be"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing(tmp_path, log, options, message):
+    log.to_csv(tmp_path / "log.csv", index=False)
+    with pytest.raises(ValueError, match=message):
+        zoo.prepare_on_disk(tmp_path / "log.csv", SCHEMA, tmp_path / "data", rows_in_memory=100, **options)
+    assert [path.name for path in tmp_path.iterdir()] == ["log.csv"]
+
+
+def test_the_commands_take_the_folder(run, tmp_path):
+    assert run(f"prepare log.csv {COLUMNS} --rows-in-memory 400 --out data").returncode == 0
+    assert "add --overwrite" in run(f"prepare log.csv {COLUMNS} --out data").stderr
+    assert "is not empty" in run(f"prepare log.csv {COLUMNS} --out . --overwrite").stderr
+    assert "Batches(" in run("inspect data").stdout
+    assert "Leave --history out" in run("train data --history 3 --out m.keras").stderr
+    assert run("compare data --models pooling --epochs 1 --out results").returncode == 0
+    assert pd.read_csv("results/metrics.csv")["auc"].between(0.3, 1).all()
+    assert "is prepared data" in run("score results/pooling.keras data --out scores.csv").stderr
+
+    opened = zoo.load("data")
+    assert run(f"prepare log.csv {COLUMNS} --out data --overwrite").returncode == 0
+    with pytest.raises(ValueError, match="prepared again since"):
+        len(opened.train)
