@@ -21,9 +21,8 @@ GIANT = 1_000_000  # events of one user
 
 def time_preparation(events: int, folder: Path) -> None:
     giant = f"CASE WHEN time % {max(events // GIANT, 2)} = 0 THEN 'giant' ELSE user END AS user"
-    duckdb.sql(f"SELECT * REPLACE ({giant}) FROM ({LOG.format(rows=events)})").write_parquet(
-        str(folder / "log.parquet")
-    )
+    log = duckdb.sql(f"SELECT * REPLACE ({giant}) FROM ({LOG.format(rows=events)})")
+    log.write_parquet(str(folder / "log.parquet"))
     seconds, gigabytes = run_zoo(f"prepare log.parquet {COLUMNS} --out data", folder)
     size = sum(file.stat().st_size for file in folder.glob("data/*")) / 1e9
     print(f"{events:,} events: {seconds:.0f} s, {gigabytes:.1f} GB of memory, {size:.1f} GB on disk", flush=True)
@@ -42,10 +41,7 @@ def compare_training(file: Path, folder: Path, seeds: int) -> None:
             auc, start = model.evaluate(data.valid, verbose=0, return_dict=True)["auc"], time.perf_counter()
             model.fit(data.train, verbose=0)
             rate = data.train.size / (time.perf_counter() - start)
-            print(
-                f"Seed {seed}, {name}: validation AUC {auc:.4f} after an epoch, {rate:,.0f} examples a second",
-                flush=True,
-            )
+            print(f"Seed {seed}, {name}: AUC {auc:.4f} after an epoch, {rate:,.0f} examples a second", flush=True)
 
 
 def main() -> None:

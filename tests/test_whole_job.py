@@ -103,7 +103,7 @@ def model(tmp_path_factory):
     keras.utils.set_random_seed(0)
     data = zoo.prepare(make_log(0), SCHEMA, history=HISTORIES, split=RANDOM_SPLIT, users=USERS, items=ITEMS)
     model = randomise(small(zoo.models.BST, data.spec, hidden=(16,)), scale=0.2)
-    model.compile()
+    model.compile(run_eagerly=True)
     assert np.isfinite(model.fit(data.train, validation_data=data.valid, verbose=0).history["val_loss"]).all()
     path = tmp_path_factory.mktemp("saved") / "model.keras"
     model.save(path)
