@@ -18,7 +18,8 @@ def grown(model: Ranker, spec: Spec) -> Ranker:
     else:
         for each in (model, copy):
             each.compile()
-    copy.training_record = model.training_record
+    # The order of batches follows from the steps taken so far, so that another process can resume it.
+    copy.training_record, copy.shuffle_seed = model.training_record, 0
 
     kept = [np.arange(table.shape[0]) for table in model.tables.embeddings]
     for number, (group, name) in enumerate(model.embedder.with_table):

@@ -38,7 +38,7 @@ class Loops(keras.Model):
         # Drawn before any weights, so that after one `set_random_seed` every model sees the same batches.
         shuffle_seed = random.getrandbits(31)
         super().__init__(**kwargs)
-        self._shuffle_seed = shuffle_seed
+        self.shuffle_seed = shuffle_seed
         self.training_record: TrainingRecord | None = None
 
     def start_fit(self, batches: Batches, steps: int) -> None:
@@ -80,7 +80,7 @@ class Loops(keras.Model):
         steps = steps_per_epoch or len(x)
         callbacks = self._callback_list(callbacks, verbose, steps, epochs=epochs, add_history=True)
         # The step count enters the seed so that a second `fit` does not replay the first one's order.
-        seed = self._shuffle_seed + int(self.optimizer.iterations)
+        seed = self.shuffle_seed + int(self.optimizer.iterations)
         if isinstance(validation_freq, int):
             validation_freq = range(0, epochs + 1, validation_freq)
 

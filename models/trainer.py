@@ -16,8 +16,10 @@ from zoo.models.loops import Loops
 from zoo.models.objective import Objective
 from zoo.models.rowwise_adagrad import RowwiseAdagrad
 
-# The steps below are traced for each batch shape on purpose, which TensorFlow would warn of.
-tf.get_logger().addFilter(lambda record: not re.search(r"(Trainer\.|_sum_slices).* retracing", record.getMessage()))
+# Steps are traced for each batch shape, and exports for each model, which TensorFlow would warn of.
+tf.get_logger().addFilter(
+    lambda record: not re.search(r"(Trainer\.|ServingGraph\.|_sum_slices).* retracing", record.getMessage())
+)
 
 
 class Trainer(Loops):

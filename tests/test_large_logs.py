@@ -113,6 +113,44 @@ def test_one_user_may_outgrow_a_shard_and_negatives_are_drawn(tmp_path):
     assert data.train.drawn.mean() == pytest.approx(2 / 3, abs=0.01)
 
 
+def test_a_drawn_negative_gets_no_item_feature_from_the_future(tmp_path):
+    rng, size = np.random.default_rng(0), 600
+    log = plain_log(size).assign(
+        user=np.arange(size) % 60, item=np.r_[:100, rng.integers(100, size=size - 100)], click=1
+    )
+    items = pd.DataFrame({"item": np.tile(np.arange(100), 2), "time": np.repeat([START - 1, START + 60 * 300], 100)})
+    schema = dataclasses.replace(SCHEMA, negatives=2, item_features=["era"])
+    log.to_parquet(tmp_path / "log.parquet")
+    options = {"rows_in_memory": 60, "history": 1}
+    data = zoo.prepare_on_disk(
+        tmp_path / "log.parquet", schema, tmp_path / "data", items=items.assign(era=items["time"]), **options
+    )
+    eras = data.train.in_log_order([inputs["candidates"]["era"] for inputs, _, _ in data.train])
+    np.testing.assert_array_equal(data.spec.encodings["items"]["era"].values[eras - 2] > START, data.train.rows > 300)
+
+    log.assign(era=log.index // 300).to_parquet(tmp_path / "log.parquet")
+    with pytest.raises(ValueError, match="'era' changes over time"):
+        zoo.prepare_on_disk(tmp_path / "log.parquet", schema, tmp_path / "other", **options)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda users, file: (users + 10**14).astype(float if file % 2 else int),
+        lambda users, file: users.map(lambda user: bytes([255, user])),
+        lambda users, file: users.astype(str).astype("category"),
+    ],
+    ids=["floats in some files", "bytes", "categories"],
+)
+def test_a_user_stays_whole_however_parquet_holds_the_id(tmp_path, spell):
+    log = plain_log(400).assign(user=np.arange(400) % 20)
+    (tmp_path / "log").mkdir()
+    for file, part in log.groupby(log.index // 100):
+        part.assign(user=spell(part["user"], file)).to_parquet(tmp_path / "log" / f"{file}.parquet")
+    data = zoo.prepare_on_disk(tmp_path / "log", SCHEMA, tmp_path / "data", rows_in_memory=100)
+    np.testing.assert_array_equal(data.test.history_lengths, data.test.rows // 20)
+
+
 def test_an_id_is_text_in_every_shard_if_it_is_in_one(tmp_path):
     log = plain_log(400).assign(item=lambda log: log["item"].astype(str).mask(log.index == 250, "007"))
     log.to_csv(tmp_path / "log.csv", index=False)
@@ -151,7 +189,13 @@ def test_the_commands_take_the_folder(run, tmp_path):
     assert pd.read_csv("results/metrics.csv")["auc"].between(0.3, 1).all()
     assert "is prepared data" in run("score results/pooling.keras data --out scores.csv").stderr
 
+    (tmp_path / "data" / "mine.txt").touch()
+    assert "holds 'mine.txt'" in run(f"prepare log.csv {COLUMNS} --out data --overwrite").stderr
+    (tmp_path / "data" / "mine.txt").unlink()
+
+    (tmp_path / ".data.unfinished-killed").mkdir()
     opened = zoo.load("data")
     assert run(f"prepare log.csv {COLUMNS} --out data --overwrite").returncode == 0
+    assert not list(tmp_path.glob(".*"))
     with pytest.raises(ValueError, match="prepared again since"):
         len(opened.train)

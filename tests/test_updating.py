@@ -93,6 +93,23 @@ def test_it_is_judged_by_scores_that_each_model_really_gives(model, update):
         assert update.figures.loc[(name, "click"), "loss"] == pytest.approx(expected, rel=1e-4)
 
 
+def test_an_update_does_not_depend_on_the_processs_seed(model, update):
+    keras.utils.set_random_seed(7)
+    assert zoo.update(model, TWO_DAYS, epochs=3, batch_size=32, verbose=False).model.digest() == update.model.digest()
+
+
+def test_a_live_model_of_other_statistics_is_judged_on_the_same_scale():
+    schema, models = zoo.Schema(**COLUMNS | {"labels": [zoo.Numeric("spent")]}), []
+    for factor in (1, 100):
+        data = zoo.prepare(DAYS[0].assign(spent=factor * (1 + DAYS[0]["item"])), schema, history=1)
+        models.append(small(Pooling, data.spec))
+        models[-1].compile(run_eagerly=True)
+        models[-1].fit(data.train, verbose=0)
+    # The second model's scores are a hundred times too high, which its own unit would hide.
+    figures = zoo.update(models[0], TWO_DAYS.assign(spent=1 + TWO_DAYS["item"]), live=models[1], epochs=0).figures
+    assert figures["loss"]["live", "spent"] > 50 * figures["loss"]["updated", "spent"]
+
+
 def test_forgotten_ids_give_their_rows_to_new_ones(update, tmp_path):
     update.model.save(tmp_path / "model.keras")
     yesterday = keras.models.load_model(tmp_path / "model.keras")
@@ -142,6 +159,7 @@ def test_a_vocabularys_limits_still_hold():
         (DAYS[0], {}, r"trained up to 2023-11-15 03:12:20\+00:00.*needs later rows"),
         (TWO_DAYS, {"forget_after": "90d"}, "must go back that far"),
         (TWO_DAYS.assign(click=lambda log: log["click"].where(log.index < 500)), {}, "None of the newest rows"),
+        (DAYS[1], {}, "Add the rows between"),
         (TWO_DAYS, {"epochs": -1}, "epochs=-1"),
     ],
 )
@@ -175,4 +193,6 @@ def test_the_command_publishes_an_update_only_if_it_is_no_worse(model, run, tmp_
     assert zipfile.is_zipfile("tuesday.keras")
 
     assert "an export of another model" in run(f"train log.csv {options.replace('tuesday', 'other')}").stderr
+    assert "its --publish is" in run(f"train log.csv {options.replace('served', 'elsewhere')}").stderr
+    assert "needed until" in run("train log.csv --from monday.keras --out monday.keras --overwrite").stderr
     assert "Leave them out" in run(f"train log.csv {options} --history 9").stderr

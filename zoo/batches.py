@@ -74,6 +74,11 @@ class Batches:
         return self._survey.size
 
     @property
+    def blank(self) -> bool:
+        """Whether no example has a label and a weight above 0."""
+        return self._survey.blank == self.size
+
+    @property
     def span(self) -> tuple[int, int]:
         """The least and the greatest of `times`."""
         return self._survey.span
@@ -146,7 +151,7 @@ class Batches:
     @property
     def labelled(self) -> Batches:
         """The requests that can teach something: those with a label of some weight."""
-        if self._survey.blank == self.size:
+        if self.blank:
             raise ValueError("No row of this period has a label and a weight above 0, so there is nothing to learn.")
         return self._labelled if self._survey.blank else self
 

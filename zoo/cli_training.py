@@ -61,8 +61,8 @@ def compare(
             with staged(out) as scratch:
                 (scratch / DESCRIPTION).write_text(folder.description)
         print(f"Wrote {out / 'report.html'} and, among others, {out / report.winner}.keras")
-    if report.failures:
-        raise typer.Exit(1)
+        if report.failures:  # which keeps the checkpoints, so that the same command tries those models again
+            raise typer.Exit(1)
 
 
 @takes_a_log
@@ -82,6 +82,8 @@ def train(
     """Train one model, or update one, and save it."""
     if out.suffix != ".keras":
         raise ValueError(f"--out must name a .keras file, such as {out / 'ranker.keras'}, not {out}.")
+    if out.resolve() in [each.resolve() for each in (start, live) if each]:
+        raise ValueError(f"{out} is needed until the update is live. Choose another --out.")
     if not start and (publish or live or forget_after):
         raise ValueError("--publish, --live and --forget-after are for an update. Add --from, or use `zoo export`.")
     with _resumable(
@@ -135,7 +137,9 @@ def _update(
         raise ValueError(f"{start} is a {type(model).__name__}. Leave --model out.")
     rival, tables = load_ranker(live) if live else model, log.read_for(model.spec)
     # An earlier run of this command may have published its own model.
-    allowed = [rival, *([load_ranker(out)] if publish and folder.finished else [])]
+    begun = folder.finished or (folder.path / DESCRIPTION).exists()
+    allowed = [rival, *([load_ranker(out)] if publish and begun and out.exists() else [])]
+    folder.facts["--publish"] = publish and str(publish.resolve())
     options = successor_options(publish, allowed, tables.get("items")) if publish else {}
     update = zoo.update(
         model, live=rival, epochs=epochs, forget_after=forget_after, checkpoints=folder, verbose=False, **tables

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,16 +10,14 @@ import pandas as pd
 
 from zoo.arguments import require_count, require_share
 from zoo.encoding import as_in, encode_features, make_timelines, read_features
-from zoo.evidence import SAMPLE_ROWS, Counts, Sample
+from zoo.evidence import Counts, Outcomes, Sample, Totals
 from zoo.feature_reader import FeatureReader
 from zoo.features import Category, Column, Wire
-from zoo.files import flush
 from zoo.impressions import Impressions, count_repeats, read_ids, read_impressions, read_times
-from zoo.labels import learn_targets
 from zoo.periods import PERIODS, Split, period_starts
 from zoo.preparation import DEFAULT_BATCH_SIZE, DEFAULT_HISTORY, Data, checked_histories
-from zoo.prepared_folder import load, write_description, write_shard
-from zoo.reading import PIECE_ROWS, PREPARED, read_pieces
+from zoo.prepared_folder import drafted, load, write_description, write_shard
+from zoo.reading import PIECE_ROWS, read_pieces
 from zoo.sampling import sample_rows
 from zoo.schema import History, HistoryArgument, Schema
 from zoo.shards import ROWS_IN_MEMORY, Shards
@@ -52,36 +49,23 @@ def prepare_on_disk(
         rows_in_memory: About how many rows a shard has.
         overwrite: Replace prepared data in `out`.
     """
-    folder, histories = Path(out).expanduser().absolute(), checked_histories(history, schema)
+    folder, histories = Path(out).expanduser().resolve(), checked_histories(history, schema)
     require_count("batch_size", batch_size)
     require_count("rows_in_memory", rows_in_memory)
     require_share("keep_negatives", keep_negatives)
     if not isinstance(log, str | os.PathLike):
         raise ValueError(f"`log` must be a path, not a {type(log).__name__}. zoo.prepare takes a log in memory.")
-    if (
-        folder.exists()
-        and not (overwrite and (folder / PREPARED).exists())
-        and (folder.is_file() or any(folder.iterdir()))
-    ):
-        remedy = ", or add --overwrite" if (folder / PREPARED).exists() else ""
-        raise ValueError(f"{str(out)!r} is not empty. Choose another folder{remedy}.")
 
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.parent) as name:
-        scratch, draft = Path(name), Path(name, "prepared")
+    with drafted(folder, overwrite) as draft:
+        scratch = draft.parent
         extra = [each for each in (schema.weight, split) if isinstance(each, str)]
         shards = Shards(read_pieces(log, columns, PIECE_ROWS), schema, (users, items), scratch, rows_in_memory, extra)
         passes = _Passes(shards, schema, split, (users, items), keep_negatives, scratch)
-        spec, all_items = passes.learn(histories)
-        draft.mkdir()
-        repeats = passes.write(spec, all_items, draft)
+        spec, debuts = passes.learn(histories)
+        repeats = passes.write(spec, debuts, draft)
         write_description(
             draft, spec, rows=shards.total_rows, shards=len(shards), batch_size=batch_size, repeats=repeats
         )
-        flush(draft)
-        if folder.exists():
-            folder.rename(scratch / "replaced")
-        draft.rename(folder)
     return load(folder)
 
 
@@ -103,23 +87,25 @@ class _Passes:
         moments = functools.partial(self._moments, scratch / "moments")
         self._split = split if isinstance(split, str) else period_starts(split, self._clock, moments)
 
-    def learn(self, histories: dict[str, History]) -> tuple[Spec, pd.Index]:
-        """The spec, and every item's id, whose place is its number in all shards."""
+    def learn(self, histories: dict[str, History]) -> tuple[Spec, pd.Series]:
+        """The spec, and each item's first moment by its id. An item's place there is its number in all shards."""
         schema, wires = self._schema, dict[tuple[str, str], Wire]()
         evidence: dict[tuple[str, str], Counts | Sample] = {}
-        all_items, sizes, outcomes = Counts(), np.zeros(len(PERIODS), np.int64), list[tuple[np.ndarray, np.ndarray]]()
-        for _, item_ids, rows, reader in self._read(None):
-            all_items.add(item_ids)
+        debuts, outcomes, sizes = Totals("min"), Outcomes(), np.zeros(len(PERIODS), np.int64)
+        for log, item_ids, rows, reader in self._read(None):
+            real = ~rows.drawn
+            debuts.add(pd.Series(rows.moment[real]).groupby(rows.item[real]).min().set_axis(item_ids.values))
             sizes += np.bincount(rows.period[rows.scored], minlength=len(PERIODS))
             training = rows.period == 0
-            if sum(len(weights) for _, weights in outcomes) < SAMPLE_ROWS:
-                outcomes.append((rows.labels[training], rows.weight[training]))
+            outcomes.add(rows.labels[training], rows.weight[training])
             for group, feature, raw, wire in read_features(reader, rows, schema):
                 if wires.setdefault(key := (group, feature.name), wire) != wire:
                     raise ValueError(f"Column {feature.column!r} is not of one type throughout. Save it as one.")
+                if group == "items" and not real.all() and len(self._shards) > 1 and feature.column in log:
+                    _require_steady(feature.read(log[feature.column], wire), wire, item_ids, feature.column)
                 if isinstance(feature, Category) or wire.dtype == "float32":
                     found = evidence.setdefault(key, Counts() if isinstance(feature, Category) else Sample())
-                    found.add(raw.take(training & ~rows.drawn))
+                    found.add(raw.take(training & real))
         if not sizes.all():
             raise ValueError(
                 f"The {PERIODS[sizes.argmin()]} period is empty with split={self._asked!r}. Choose a split that leaves "
@@ -137,18 +123,18 @@ class _Passes:
             }
             for group, features in schema.features.items()
         }
-        labels, weights = map(np.concatenate, zip(*outcomes, strict=True))
-        targets = learn_targets(schema.targets, labels, weights, self._clock)
-        return Spec(schema, histories, self._clock, encodings, targets), pd.Index(all_items.column().values)
+        return Spec(schema, histories, self._clock, encodings, outcomes.targets(schema, self._clock)), debuts.merged()
 
-    def write(self, spec: Spec, all_items: pd.Index, folder: Path) -> int:
+    def write(self, spec: Spec, debuts: pd.Series, folder: Path) -> int:
         """Returns how many rows repeat another."""
         repeats = 0
         for number, (log, item_ids, rows, reader) in enumerate(self._read(spec)):
             repeats += count_repeats(log, rows.take(np.arange(len(log))))
+            numbers = debuts.index.get_indexer(item_ids.values).astype(np.int32)
+            reader.debuts = debuts.to_numpy()[numbers[rows.item]]
             timelines = make_timelines(spec, rows, encode_features(reader, rows, spec.schema, as_in(spec))[1])
             rows, positions = timelines.rows, log.index.to_numpy()
-            item = all_items.get_indexer(item_ids.values).astype(np.int32)[rows.item]
+            item = numbers[rows.item]
             write_shard(
                 folder,
                 number,
@@ -174,3 +160,14 @@ class _Passes:
             moments[start : start + len(log)] = read_times(log, schema, self._clock)[1]
             start += len(log)
         return moments
+
+
+def _require_steady(values: Column, wire: Wire, items: Column, name: str) -> None:
+    """A drawn negative copies a row of its own shard, which may be much older or newer than its request."""
+    present = ~values.map(wire.is_missing)[:]
+    firsts = values.values.reshape(len(values.values), -1)[values.places[present], 0]
+    if pd.DataFrame({"item": items.places[present], "value": firsts}).drop_duplicates()["item"].duplicated().any():
+        raise ValueError(
+            f"Column {name!r} changes over time for an item, so a drawn negative could get a value from the future. "
+            "Give it in an item table with the log's time column instead."
+        )

@@ -14,7 +14,13 @@ from zoo.times import Clock
 
 
 class FeatureReader:
-    """A value in the log wins. Where the log has none, the user or item table is asked."""
+    """A value in the log wins. Where the log has none, the user or item table is asked.
+
+    Attributes:
+        debuts: For each impression, its item's first moment in the whole log, if `log` is only a part of that.
+    """
+
+    debuts: np.ndarray | None = None
 
     def __init__(
         self,
@@ -80,7 +86,9 @@ class FeatureReader:
         if key not in self._joins:
             if group == "items" and len(times) > len(self._log):
                 # An item drawn before its first row is described as it was then. A gap would give the draw away.
-                times = np.maximum(times, self._rows.moment[self._rows.item_row])
+                times = np.maximum(
+                    times, self._rows.moment[self._rows.item_row] if self.debuts is None else self.debuts
+                )
             side, ids = self._tables[group]
             self._joins[key] = side.find(tf.gather(ids.values, ids.places), tf.constant(times)).numpy()
         return self._joins[key]

@@ -1,9 +1,14 @@
 """A prepared log on disk: JSON that describes it, and an Arrow file for each shard of users."""
 
+import contextlib
 import functools
+import glob
 import json
 import os
-from collections.abc import Sequence
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +16,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from zoo.arguments import require_count
 from zoo.batches import SHARDS_AT_ONCE, Batches, in_period
 from zoo.configs import require_format
 from zoo.features import Column
+from zoo.files import flush
 from zoo.impressions import Impressions
 from zoo.periods import PERIODS
 from zoo.preparation import Data
@@ -34,6 +41,8 @@ def load(path: str | os.PathLike[str], *, batch_size: int | None = None) -> Data
     folder = Path(path).expanduser().absolute()
     if not (folder / PREPARED).is_file():
         raise ValueError(f"{str(path)!r} is not prepared data. Give the folder that `zoo prepare` wrote.")
+    if batch_size is not None:
+        require_count("batch_size", batch_size)
     facts = json.loads((folder / PREPARED).read_text())
     require_format("prepared data", facts["format"], FORMAT)
     spec = Spec.from_json((folder / "spec.json").read_text())
@@ -43,6 +52,40 @@ def load(path: str | os.PathLike[str], *, batch_size: int | None = None) -> Data
         for number, name in enumerate(PERIODS)
     }
     return Data(spec, periods, {}, facts["repeats"], {})
+
+
+@contextlib.contextmanager
+def drafted(folder: Path, overwrite: bool) -> Iterator[Path]:
+    """Gives a draft of `folder`, which takes its place if the block ends without an error. Its parent is scratch."""
+    _require_free(folder, overwrite)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".{folder.name}.unfinished-"
+    for left in folder.parent.glob(f"{glob.escape(prefix)}*"):  # by a killed run
+        shutil.rmtree(left)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent) as scratch:
+        (draft := Path(scratch, "draft")).mkdir()
+        yield draft
+        flush(draft)
+        _require_free(folder, overwrite)
+        replaced = Path(scratch, "replaced")
+        try:
+            if folder.exists():
+                folder.rename(replaced)
+            draft.rename(folder)
+        finally:
+            if replaced.exists() and not folder.exists():
+                replaced.rename(folder)
+
+
+def _require_free(folder: Path, overwrite: bool) -> None:
+    """Nothing but prepared data is ever replaced."""
+    if folder.is_file() or folder.is_mount():
+        raise ValueError(f"{folder} is a file or a mount point. Name a new folder.")
+    names = [file.name for file in folder.glob("*")]
+    if others := [name for name in names if not re.fullmatch(rf"{PREPARED}|spec\.json|shard-\d+\.arrow", name)]:
+        raise ValueError(f"{folder} is not empty: it holds {others[0]!r}. Choose another folder.")
+    if names and not (overwrite and PREPARED in names):
+        raise ValueError(f"{folder} holds earlier data. Choose another folder, or add --overwrite.")
 
 
 def write_description(folder: Path, spec: Spec, **facts: int) -> None:

@@ -10,7 +10,7 @@ from zoo.configs import require_format
 from zoo.files import staged
 
 FORMAT = 1
-DESCRIPTION = "run.json"
+DESCRIPTION = "zoo-run.json"
 
 
 class AlreadyFinished(Exception):
@@ -27,6 +27,7 @@ class RunFolder:
 
     Attributes:
         description: The JSON that tells this run from others, once it is `claim`ed.
+        facts: What a caller adds to it.
     """
 
     def __init__(
@@ -34,13 +35,14 @@ class RunFolder:
     ) -> None:
         self.path, self._overwrite, self.finished = Path(path).expanduser(), overwrite, finished
         self.description = ""
+        self.facts: dict[str, Any] = {}
 
     @classmethod
     def of(cls, given: str | os.PathLike[str] | RunFolder | None) -> RunFolder | None:
         return given if given is None or isinstance(given, RunFolder) else cls(given)
 
     def claim(self, **facts: Any) -> None:
-        self.description = json.dumps({"format": FORMAT, **facts}, indent=2, default=repr)
+        self.description = json.dumps({"format": FORMAT, **self.facts, **facts}, indent=2, default=repr)
         file = self.path / DESCRIPTION
         if file.exists():
             if not self._overwrite or file.read_text() == self.description:

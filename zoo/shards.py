@@ -14,7 +14,7 @@ from zoo.columns import find_header, has_header
 from zoo.decimals import one_of_each_form
 from zoo.features import Numeric
 from zoo.features.numeric import read_quantities
-from zoo.reading import join_pieces, narrow_text, to_pandas
+from zoo.reading import PIECE_ROWS, join_pieces, narrow_text, to_pandas
 from zoo.schema import Schema
 
 ROWS_IN_MEMORY = 1_000_000
@@ -57,8 +57,7 @@ class Shards:
         self._types: dict[str, set[pa.DataType]] = collections.defaultdict(set)  # that each piece alone would give
         self._types.update({name: {pa.string()} for name in texts})
         self._files: list[tuple[Path, np.ndarray]] = []
-        for number, piece in enumerate(filter(len, pieces)):
-            piece = self._select(piece)
+        for number, piece in enumerate(_joined(map(self._select, filter(len, pieces)), min(rows, PIECE_ROWS))):
             self._note_spellings(piece)
             self._store(piece, scratch / f"{number}.arrow")
         if not self.total_rows:
@@ -87,7 +86,12 @@ class Shards:
         places = [find_header(headers, name, "the log", "The schema needs it.") for name in names]
         positions = pa.array(np.arange(self.total_rows, self.total_rows + len(piece)))
         self.total_rows += len(piece)
-        return piece.select(places).rename_columns(names).replace_schema_metadata().append_column(_ROW, positions)
+        piece = piece.select(places).rename_columns(names).replace_schema_metadata()
+        # Each part would otherwise read every piece's whole dictionary.
+        plain = [
+            each.with_type(each.type.value_type) if pa.types.is_dictionary(each.type) else each for each in piece.schema
+        ]
+        return piece.cast(pa.schema(plain)).append_column(_ROW, positions)
 
     def _note_spellings(self, piece: pa.Table) -> None:
         for name, column in zip(piece.column_names, narrow_text(piece, self._forms).columns, strict=True):
@@ -97,11 +101,7 @@ class Shards:
                 self._forms[name] = one_of_each_form(pd.concat([self._forms[name], cells])).iloc[:_MOST_FORMS]
 
     def _store(self, piece: pa.Table, file: Path) -> None:
-        users = pc.dictionary_encode(piece[self._user].cast(pa.large_string()).combine_chunks(), null_encoding="encode")
-        # Spellings that may be read as one id meet in one part.
-        names = pc.replace_substring_regex(pc.utf8_lower(users.dictionary.fill_null("")), r"[.,]0$", "")
-        hashes = pd.util.hash_array(names.to_numpy(zero_copy_only=False), categorize=False)
-        buckets = (hashes % _BUCKETS).astype(np.int16)[users.indices.to_numpy()]
+        buckets = _buckets(piece[self._user].combine_chunks())
         order = np.argsort(buckets, kind="stable")
         with pa.ipc.new_file(file, piece.schema) as writer:
             writer.write_table(piece.take(order).combine_chunks())
@@ -117,6 +117,30 @@ class Shards:
             if name in shard and len(forms):  # whether "1.250" is over a thousand may show only in another part
                 shard[name] = read_quantities(pd.concat([shard[name], forms]).rename(name))[: len(shard)]
         return shard
+
+
+def _joined(pieces: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Many small files become few pieces, since each part reads from every piece."""
+    waiting, size = [], 0
+    for piece in pieces:
+        waiting.append(piece)
+        if (size := size + len(piece)) >= rows:
+            yield join_pieces(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield join_pieces(waiting)
+
+
+def _buckets(users: pa.Array) -> np.ndarray:
+    """Spellings that may be read as one id, such as 7 and 7.0, get one bucket."""
+    encoded = pc.dictionary_encode(users, null_encoding="encode")
+    names = encoded.dictionary
+    if pa.types.is_floating(names.type):
+        names = names.cast(pa.int64(), safe=False)
+    if "binary" not in str(names.type):
+        names = pc.replace_substring_regex(pc.utf8_lower(names.cast(pa.large_string())), r"[.,]0$", "")
+    hashes = pd.util.hash_array(names.cast(pa.large_binary()).fill_null(b"").to_numpy(False), categorize=False)
+    return (hashes % _BUCKETS).astype(np.int16)[encoded.indices.to_numpy()]
 
 
 def _columns(schema: Schema, tables: tuple[pd.DataFrame | None, pd.DataFrame | None]) -> dict[str, bool]:

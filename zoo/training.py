@@ -75,7 +75,7 @@ def train(
     With a `stem`, the run keeps its state in files of that name, from which the same call resumes.
     """
     epochs = most_epochs(epochs)
-    if data.valid.labels[data.valid.weights > 0].isna().all(axis=None):
+    if data.valid.blank:
         raise ValueError("No row of the validation period has a label, so no epoch can be chosen. Change `split`.")
     keras.utils.set_random_seed(seed)
     model = make_model(data.spec)

@@ -45,6 +45,11 @@ class UpdateData:
                 f"The model was trained up to {spec.clock.show(since)}, and the log ends at "
                 f"{spec.clock.show(rows.moment.max())}. An update needs later rows, from at least two moments."
             )
+        if rows.moment.min() > since:
+            raise ValueError(
+                f"The model was trained up to {spec.clock.show(since)}, but the log starts at "
+                f"{spec.clock.show(rows.moment.min())}. Add the rows between, and the earlier ones that histories need."
+            )
         held_out = max(np.quantile(moments, 1 - newest, method="higher"), times[1])
         period = np.select([rows.moment <= since, rows.moment < held_out], [_EARLIER, _NEW], _NEWEST).astype(np.int8)
         rows = sample_rows(rows.replace(period=period), spec.schema, keep_negatives)

@@ -44,7 +44,9 @@ class Update:
         )
 
     def _loss(self, name: str) -> float:
-        return self.figures.loc[name, "loss"].sum(min_count=1)
+        """Over the labels that the newest events have. A loss that is not finite stays so."""
+        losses = self.figures["loss"].unstack("model").dropna(how="all")
+        return losses[name].sum(skipna=False)
 
     def __repr__(self) -> str:
         return f"{self.figures.round(4).to_string(na_rep='')}\n{self.verdict}"
@@ -96,12 +98,11 @@ def update(
             f"The live model was trained up to {live.spec.clock.show(_last(live))}, so on some of the events that it "
             "would be judged on. Give a log with later rows."
         )
-    if held_out.labels[held_out.weights > 0].isna().all(axis=None):
+    if held_out.blank:
         raise ValueError("None of the newest rows has a label, so no model can be judged. Raise `newest`.")
     if folder := RunFolder.of(checkpoints):
-        folder.claim(
-            starting_model=model.digest(), epochs=epochs, newest=newest, forget_after=span, **new.description()
-        )
+        models = {"starting model": model.digest(), "live model": live.digest()}
+        folder.claim(**models, epochs=epochs, newest=newest, forget_after=span, **new.description())
 
     updated = grown(model, new.spec)
     if epochs:
@@ -111,7 +112,9 @@ def update(
             verbose=int(verbose),
             callbacks=[Checkpoint(folder.path / "update.npz" if folder else None)],
         )
-    figures = {"updated": _figures(updated, held_out), "live": _figures(live, data.newest_for(live.spec))}
+    # One scorecard for both, since a numeric label's loss is relative to its spec's statistics.
+    cards = {label: Scorecard(held_out, label) for label in model.spec.targets}
+    figures = {"updated": _figures(updated, held_out, cards), "live": _figures(live, data.newest_for(live.spec), cards)}
     return Update(updated, pd.concat(figures, names=["model", "label"]), held_out)
 
 
@@ -120,9 +123,7 @@ def _last(model: Ranker) -> int:
     return model.training_record.last
 
 
-def _figures(model: Ranker, period: Batches) -> pd.DataFrame:
-    figures = {}
-    for label, scores in model.predict(period, verbose=0).items():
-        card = Scorecard(period, label)
-        figures[label] = card.figures(scores, card.means(scores))
+def _figures(model: Ranker, period: Batches, cards: dict[str, Scorecard]) -> pd.DataFrame:
+    scores = model.predict(period, verbose=0)
+    figures = {label: card.figures(scores[label], card.means(scores[label])) for label, card in cards.items()}
     return pd.DataFrame.from_dict(figures, orient="index").drop(columns="log_loss", errors="ignore")
