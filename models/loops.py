@@ -10,7 +10,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from zoo.batches import Batch, Batches
+from zoo.batch_plans import Batch
+from zoo.batches import Batches
 from zoo.metrics import Outcomes, auc
 from zoo.models.divergence import DivergenceGuard
 from zoo.models.training_record import TrainingRecord

@@ -9,7 +9,8 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from zoo.batches import Batch, Batches
+from zoo.batch_plans import Batch
+from zoo.batches import Batches
 from zoo.layers.arguments import Tensor
 from zoo.models.averaging import WeightAverage
 from zoo.models.loops import Loops

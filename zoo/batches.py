@@ -14,8 +14,6 @@ from zoo.configs import digest
 from zoo.spec import Spec
 from zoo.timelines import Timelines
 
-__all__ = ["Batch", "Batches", "in_period"]
-
 type Selection = Callable[[Timelines], np.ndarray]
 
 SHARDS_AT_ONCE = 4  # whose batches are shuffled together

@@ -1,11 +1,9 @@
 """The one way in which `compare` and the command line train every model."""
 
-import json
 import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -19,12 +17,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from zoo.arguments import require_count
 from zoo.batches import Batches
 from zoo.checkpoint import Checkpoint
-from zoo.files import staged
 from zoo.models import Ranker
 from zoo.models.divergence import Diverged
 from zoo.models.training_record import TrainingRecord
 from zoo.preparation import Data
-from zoo.run_folder import require_same
+from zoo.runs import Run, RunFiles
 from zoo.spec import Spec
 
 type ModelFactory = Callable[[Spec], Ranker]
@@ -33,25 +30,6 @@ MAX_EPOCHS = 10
 # A short epoch without a gain is weak evidence, so training waits for this many steps, or epochs at most.
 _PATIENT_STEPS, _MOST_PATIENCE = 300, 3
 _MIN_GAIN = 1e-4
-
-
-@dataclass(frozen=True)
-class Run:
-    """A trained model, with the weights of its best epoch.
-
-    Attributes:
-        model: The model.
-        best_epoch: Counted from 1.
-        seconds: The whole run's.
-        examples_per_second: In the training steps, without their compilation.
-        curves: What `fit` reported for each `epoch`.
-    """
-
-    model: Ranker
-    best_epoch: int
-    seconds: float
-    examples_per_second: float
-    curves: pd.DataFrame
 
 
 def most_epochs(epochs: int | None) -> int:
@@ -81,7 +59,7 @@ def train(
     model = make_model(data.spec)
     if not isinstance(model, Ranker):
         raise ValueError(f"{name} gave a {type(model).__name__}, not a zoo.models.Ranker.")
-    files = _RunFiles(stem, model) if stem else None
+    files = RunFiles(stem, model) if stem else None
     if files and (run := files.finished()):
         return run
     run = _fit(model, data, f"{name}, seed {seed}", epochs, verbose, callbacks, files.checkpoint if files else None)
@@ -121,38 +99,6 @@ def _fit(
     )
     curves = pd.DataFrame(checkpoint.curves).assign(epoch=lambda table: table.index + 1)
     return Run(model, stopping.best_epoch + 1, checkpoint.seconds, clock.examples_per_second(batches), curves)
-
-
-class _RunFiles:
-    """One training's files: what the model was made with, its checkpoint, and then the model and its figures."""
-
-    def __init__(self, stem: Path, model: Ranker) -> None:
-        self._model = model
-        made, self.checkpoint, self._saved, self._figures = (
-            stem.with_name(stem.name + ending) for ending in (".model.json", ".npz", ".keras", ".json")
-        )
-        arguments = {name: value for name, value in model.get_config().items() if name not in ("spec", "name")}
-        facts = {"class": type(model).__name__, **arguments, "learning rate": float(model.optimizer.learning_rate)}
-        description = json.dumps(facts, default=repr)
-        if made.exists():
-            require_same(made.read_text(), description, made.parent)
-        with staged(made.parent) as scratch:
-            (scratch / made.name).write_text(description)
-
-    def finished(self) -> Run | None:
-        if not self._figures.exists():
-            return None
-        self._model.load_weights(self._saved)
-        figures = json.loads(self._figures.read_text())
-        return Run(self._model, **figures | {"curves": pd.DataFrame(figures["curves"])})
-
-    def finish(self, run: Run) -> None:
-        with staged(self._saved.parent) as scratch:
-            run.model.save(scratch / self._saved.name)
-        figures = {name: value for name, value in vars(run).items() if name != "model"}
-        with staged(self._saved.parent) as scratch:  # last, since it marks the run as finished
-            (scratch / self._figures.name).write_text(json.dumps(figures | {"curves": run.curves.to_dict("list")}))
-        self.checkpoint.unlink(missing_ok=True)
 
 
 class _StepClock(keras.callbacks.Callback):

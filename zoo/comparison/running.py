@@ -21,7 +21,8 @@ from zoo.files import file_names
 from zoo.models import BST, BSTDIN, DIN, CCFormer, Pooling, Ranker, WideDeep
 from zoo.preparation import Data
 from zoo.run_folder import RunFolder
-from zoo.training import ModelFactory, Run, most_epochs, train
+from zoo.runs import Run
+from zoo.training import ModelFactory, most_epochs, train
 
 DEFAULT_MODELS = BST, BSTDIN, CCFormer, DIN, Pooling, WideDeep
 _LOGGER = logging.getLogger("zoo")
