@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -86,12 +87,8 @@ def train(
         raise ValueError(f"{out} is needed until the update is live. Choose another --out.")
     if not start and (publish or live or forget_after):
         raise ValueError("--publish, --live and --forget-after are for an update. Add --from, or use `zoo export`.")
-    with _resumable(
-        out,
-        zipfile.Path(out, DESCRIPTION) if zipfile.is_zipfile(out) else None,
-        out.with_suffix(".unfinished"),
-        overwrite,
-    ) as folder:
+    description = zipfile.Path(out, DESCRIPTION) if zipfile.is_zipfile(out) else None
+    with _resumable(out, description, out.with_suffix(".unfinished"), overwrite) as folder:
         if start:
             accepted = _update(log, out, folder, model, epochs or 1, start, publish, live, forget_after)
         else:
@@ -142,7 +139,13 @@ def _update(
     folder.facts["--publish"] = publish and str(publish.resolve())
     options = successor_options(publish, allowed, tables.get("items")) if publish else {}
     update = zoo.update(
-        model, live=rival, epochs=epochs, forget_after=forget_after, checkpoints=folder, verbose=False, **tables
+        model,
+        live=rival,
+        epochs=epochs,
+        forget_after=forget_after,
+        checkpoints=folder,
+        verbose=sys.stdout.isatty(),
+        **tables,
     )
     print(repr(update))
     if update.accepted:
