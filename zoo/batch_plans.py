@@ -56,9 +56,9 @@ class BatchPlans:
     def __getitem__(self, number: int) -> Batch:
         return self._gather(*self._plans[number])
 
-    def batches(self, seed: int | None = None, skip: int = 0) -> Iterator[Batch]:
-        """Each batch once; given a seed, of shuffled requests."""
-        plans = self._plans if seed is None else self._plan(np.random.default_rng(seed))
+    def batches(self, rng: np.random.Generator | None = None, skip: int = 0) -> Iterator[Batch]:
+        """Each batch once; given `rng`, of shuffled requests."""
+        plans = self._plans if rng is None else self._plan(rng)
         return itertools.starmap(self._gather, plans[skip:])
 
     def longest_request(self) -> tuple[dict[str, Any], int]:

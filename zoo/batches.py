@@ -208,18 +208,16 @@ class Batches:
         """Epoch after epoch without end, each of `len(self)` batches and, given a seed, in an order of its own."""
         if seed is None:
             yield from itertools.islice(itertools.chain.from_iterable(itertools.repeat(self)), skip, None)
-        rng = np.random.default_rng(seed)
+        *own, mixing = (np.random.default_rng([seed, number]) for number in range(len(self._shards) + 1))
         while True:
-            order = rng.permutation(np.flatnonzero(self._counts))
+            order = mixing.permutation(np.flatnonzero(self._counts))
             for group in np.array_split(order, -(-len(order) // SHARDS_AT_ONCE)):
-                seeds, turns = rng.integers(2**63, size=len(group)), rng.permutation(group.repeat(self._counts[group]))
-                if skip < len(turns):
-                    streams = {
-                        shard: self._plans(shard).batches(own, int((turns[:skip] == shard).sum()))
-                        for shard, own in zip(group, seeds, strict=True)
-                    }
-                    yield from (next(streams[shard]) for shard in turns[skip:])
-                    streams.clear()
+                turns = mixing.permutation(group.repeat(self._counts[group]))
+                streams = {
+                    shard: self._plans(shard).batches(own[shard], int((turns[:skip] == shard).sum())) for shard in group
+                }
+                yield from (next(streams[shard]) for shard in turns[skip:])
+                streams.clear()
                 skip = max(skip - len(turns), 0)
 
     def description(self) -> dict[str, Any]:
