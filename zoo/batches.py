@@ -208,6 +208,7 @@ class Batches:
         """Epoch after epoch without end, each of `len(self)` batches and, given a seed, in an order of its own."""
         if seed is None:
             yield from itertools.islice(itertools.chain.from_iterable(itertools.repeat(self)), skip, None)
+            return
         *own, mixing = (np.random.default_rng([seed, number]) for number in range(len(self._shards) + 1))
         while True:
             order = mixing.permutation(np.flatnonzero(self._counts))
