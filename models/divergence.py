@@ -16,6 +16,10 @@ class Diverged(ValueError):
     """The loss was not finite. The model has the weights with which it last began an epoch well."""
 
 
+def weight_not_finite(model: Any) -> str | None:
+    return next((weight.path for weight in model.weights if not np.isfinite(weight.numpy()).all()), None)
+
+
 class DivergenceGuard:
     """Keeps a copy of the model's state from the start of an epoch, once a step has shown it to be good."""
 
@@ -41,8 +45,8 @@ class DivergenceGuard:
 
     def _cause(self) -> str:
         model = self._model
-        if broken := [weight.path for weight in model.weights if not np.isfinite(weight.numpy()).all()]:
-            return f"Weight {broken[0]!r} was not finite before training began."
+        if broken := weight_not_finite(model):
+            return f"Weight {broken!r} was not finite before training began."
         if not self._good:
             return (
                 "No step had been taken, so look for a 0/0 or log(0) in the model or the loss, as on an empty history."

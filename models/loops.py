@@ -14,6 +14,7 @@ from zoo.batch_plans import Batch
 from zoo.batches import Batches
 from zoo.metrics import Outcomes, auc
 from zoo.models.divergence import DivergenceGuard
+from zoo.models.replicas import shared_seed, without_writing
 from zoo.models.training_record import TrainingRecord
 from zoo.spec import Spec
 
@@ -41,6 +42,20 @@ class Loops(keras.Model):
         super().__init__(**kwargs)
         self.shuffle_seed = shuffle_seed
         self.training_record: TrainingRecord | None = None
+
+    @property
+    def is_chief(self) -> bool:
+        """Whether this process writes files. Of several workers, only one does."""
+        return not self._distribute_strategy or self.distribute_strategy.extended.should_checkpoint
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """As `keras.Model.save`. Of several workers, only the chief writes."""
+        if self.is_chief:
+            super().save(*args, **kwargs)
+
+    def save_weights(self, *args: Any, **kwargs: Any) -> None:
+        if self.is_chief:
+            super().save_weights(*args, **kwargs)
 
     def start_fit(self, batches: Batches, steps: int) -> None:
         """Called before the training step is made, with the most steps that will follow."""
@@ -82,6 +97,8 @@ class Loops(keras.Model):
         callbacks = self._callback_list(callbacks, verbose, steps, epochs=epochs, add_history=True)
         # The step count enters the seed so that a second `fit` does not replay the first one's order.
         seed = self.shuffle_seed + int(self.optimizer.iterations)
+        if self._distribute_strategy:
+            seed = shared_seed(self.distribute_strategy, seed, [x.size, len(x), *x.span, steps, epochs - initial_epoch])
         if isinstance(validation_freq, int):
             validation_freq = range(0, epochs + 1, validation_freq)
 
@@ -131,7 +148,7 @@ class Loops(keras.Model):
         x = x.undivided if self.listwise else x
         callbacks = self._callback_list(callbacks, verbose, steps or len(x))
         outcomes: dict[str, list[np.ndarray]] = {name: [] for name in self.spec.targets}
-        measure = self.traced_for(self.measure_batch, x, steps or len(x))
+        measure = self.measurer_for(x, steps or len(x))
 
         def step(batch: Batch) -> dict[str, Any]:
             logs, scores = measure(batch)
@@ -174,8 +191,8 @@ class Loops(keras.Model):
         """The batches that `fit` makes of a period."""
         return period.labelled.undivided if self.listwise else period.labelled
 
-    def measure_batch(self, batch: Batch) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Updates the metrics, and returns them with the scores."""
+    def measurer_for(self, batches: Batches, steps: int) -> Callable[[Batch], tuple[dict[str, Any], dict[str, Any]]]:
+        """A function that updates the metrics with a batch, and returns them with its scores."""
         raise NotImplementedError
 
     def traced_for(self, step: Callable[..., Any], batches: Batches, steps: int) -> Callable[..., Any]:
@@ -219,6 +236,8 @@ class Loops(keras.Model):
     ) -> keras.callbacks.CallbackList:
         if isinstance(callbacks, keras.callbacks.CallbackList):
             return callbacks
+        if not self.is_chief:
+            callbacks = without_writing(callbacks)
         return keras.callbacks.CallbackList(
             callbacks, add_history, add_progbar=verbose != 0, model=self, verbose=verbose, epochs=epochs, steps=steps
         )

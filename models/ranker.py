@@ -1,51 +1,26 @@
 """The base of every model."""
 
-import inspect
-import types
 from collections.abc import Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
 from keras import ops
 
-from zoo.configs import digest
 from zoo.features.base import PADDING
 from zoo.layers.arguments import Tensor, require_choice, require_positive, require_rate, require_weight
 from zoo.layers.masking import zero_padding
+from zoo.models.configured import Configured
 from zoo.models.embedder import Embedder
 from zoo.models.event_tokens import POSITIONS, EventTokens
 from zoo.models.fields import EmbeddedHistory, Fields
 from zoo.models.head import Head
 from zoo.models.next_item import NextItem
 from zoo.models.summaries import count, count_alike, lean, pool
-from zoo.models.trainer import Trainer
 from zoo.models.visibility import visible
 from zoo.spec import Spec
 
 
-class _ReadyToFit(type):
-    """Builds and compiles a ranker once its subclass's `__init__` has run."""
-
-    def __call__(cls, spec: Spec, *args: Any, **kwargs: Any) -> Any:
-        model = cls.make_built(spec, *args, **kwargs)
-        model.compile()
-        return model
-
-    def make_built(cls, spec: Spec, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
-        # Layers take their precision from the global policy, the subclass's own included.
-        usual = keras.config.dtype_policy()
-        keras.config.set_dtype_policy(dtype or usual)
-        try:
-            model = super().__call__(spec, *args, **kwargs)
-            names = list(inspect.signature(model.__init__).parameters)[1:]
-            model._finish(dict(zip(names, args, strict=False)) | kwargs)
-        finally:
-            keras.config.set_dtype_policy(usual)
-        return model
-
-
-class Ranker(Trainer, metaclass=_ReadyToFit):
+class Ranker(Configured):
     """Scores each candidate of a request, for each label. It comes built and compiled.
 
     `Ranker` embeds the request, and a subclass's `interest` reads the history. The head then sees that interest,
@@ -90,8 +65,6 @@ class Ranker(Trainer, metaclass=_ReadyToFit):
         next_item_weight: float = 0.2,
         **kwargs: Any,
     ) -> None:
-        if not isinstance(spec, Spec):
-            raise ValueError(f"A model is made from data.spec, not from {type(spec).__name__}.")
         if not isinstance(hidden, Sequence) or not hidden:
             raise ValueError(f"`hidden` must list at least one width, as in (128, 64). Received: hidden={hidden!r}")
         optional = {"history": history, "experts": experts}
@@ -113,14 +86,6 @@ class Ranker(Trainer, metaclass=_ReadyToFit):
     def tables(self) -> keras.layers.Layer:
         """The embedding tables."""
         return self.embedder.tables
-
-    def digest(self) -> str:
-        """Tells these weights from any others."""
-        return digest(weight.numpy() for weight in self.weights)
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        keras.saving.register_keras_serializable(package=cls.__module__.partition(".")[0])(cls)
 
     def interest(self, fields: Fields) -> Tensor | list[Tensor]:
         """What the histories say about each candidate.
@@ -168,43 +133,3 @@ class Ranker(Trainer, metaclass=_ReadyToFit):
         user, *others = vectors.profile
         summed = [*sums, *leanings] if self.summaries else []
         return self.head(vectors.candidates, [*interests, *summed, user], [*others, *counts, *vectors.pairs])
-
-    def _finish(self, arguments: dict[str, Any]) -> None:
-        # Defaults are recorded too, so that a saved model does not change when they do. A user's class may set
-        # those of its bases itself, so only its own are.
-        ours = type(self).__module__.startswith("zoo.")
-        defaults = {
-            name: parameter.default
-            for base in (reversed(type(self).__mro__) if ours else [type(self)])
-            if issubclass(base, Ranker)
-            for name, parameter in inspect.signature(base.__init__).parameters.items()
-            if parameter.default is not parameter.empty
-        }
-        self._arguments = types.SimpleNamespace(**defaults | arguments)  # which Keras does not wrap for tracking
-        blank = tf.nest.map_structure(
-            lambda each: tf.zeros([size or 1 for size in each.shape], each.dtype), self.spec.input_signature()
-        )
-        self(blank)
-
-    def build(self, input_shape: Any = None) -> None:
-        """The layers build on the first call, which the constructor makes."""
-
-    def get_build_config(self) -> None:
-        return None
-
-    def get_config(self) -> dict[str, Any]:
-        # As one string: Keras would otherwise visit each entry of each vocabulary.
-        return {
-            **vars(self._arguments),
-            "name": self.name,
-            "dtype": self.dtype_policy.name,
-            "spec": self.spec.to_json(),
-        }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Ranker:
-        """An uncompiled model, which `load_model` compiles as it was saved."""
-        arguments = {name: value for name, value in config.items() if name not in ("spec", "name")}
-        model = cls.make_built(Spec.from_json(config["spec"]), **keras.saving.deserialize_keras_object(arguments))
-        model.name = config["name"]
-        return model

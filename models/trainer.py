@@ -1,8 +1,9 @@
 """A ranker's compiled steps."""
 
+import contextlib
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -15,11 +16,12 @@ from zoo.layers.arguments import Tensor
 from zoo.models.averaging import WeightAverage
 from zoo.models.loops import Loops
 from zoo.models.objective import Objective
+from zoo.models.replicas import own_rows, own_table_rows
 from zoo.models.rowwise_adagrad import RowwiseAdagrad
 
-# Steps are traced for each batch shape, and exports for each model, which TensorFlow would warn of.
+# Steps are traced for each batch shape, and graphs for each model, which TensorFlow would warn of.
 tf.get_logger().addFilter(
-    lambda record: not re.search(r"(Trainer\.|ServingGraph\.|_sum_slices).* retracing", record.getMessage())
+    lambda record: not re.search(r"(Trainer\.|Graph\.|_sum_slices).* retracing", record.getMessage())
 )
 
 
@@ -69,24 +71,27 @@ class Trainer(Loops):
                 for a period that is large enough to repay it.
             **kwargs: As for `keras.Model.compile`. `steps_per_execution` has no effect.
         """
-        optimizer = keras.optimizers.Adam(2e-3) if optimizer is None else keras.optimizers.get(optimizer)
-        if optimizer.use_ema:
-            raise ValueError("A ranker averages its weights by itself. Leave use_ema=True out of the optimizer.")
-        self.table_optimizer = RowwiseAdagrad() if table_optimizer is None else keras.optimizers.get(table_optimizer)
-        if metrics and weighted_metrics:
-            raise ValueError("Padding is left out of all metrics alike. Pass them all as `metrics`.")
-        given = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics or weighted_metrics}
-        given["listwise_weight"] = listwise_weight
-        self._objective = Objective(self.spec.targets, **given)
-        super().compile(optimizer, jit_compile=not kwargs.get("run_eagerly") and jit_compile, **kwargs)
-        self._compile_config.config.update(given, table_optimizer=self.table_optimizer, jit_compile=jit_compile)
-        self._jit_always, self._jit_if_large = self.jit_compile, jit_compile == "auto" and not self.run_eagerly
+        with self.distribute_strategy.scope() if self._distribute_strategy else contextlib.nullcontext():
+            optimizer = keras.optimizers.Adam(2e-3) if optimizer is None else keras.optimizers.get(optimizer)
+            if optimizer.use_ema:
+                raise ValueError("A ranker averages its weights by itself. Leave use_ema=True out of the optimizer.")
+            self.table_optimizer = (
+                RowwiseAdagrad() if table_optimizer is None else keras.optimizers.get(table_optimizer)
+            )
+            if metrics and weighted_metrics:
+                raise ValueError("Padding is left out of all metrics alike. Pass them all as `metrics`.")
+            given = {"loss": loss, "loss_weights": loss_weights, "metrics": metrics or weighted_metrics}
+            given["listwise_weight"] = listwise_weight
+            self._objective = Objective(self.spec.targets, **given)
+            super().compile(optimizer, jit_compile=not kwargs.get("run_eagerly") and jit_compile, **kwargs)
+            self._compile_config.config.update(given, table_optimizer=self.table_optimizer, jit_compile=jit_compile)
+            self._jit_always, self._jit_if_large = self.jit_compile, jit_compile == "auto" and not self.run_eagerly
 
-        self.listwise = self._objective.listwise
-        self.optimizer.build(self._dense_weights())
-        self.table_optimizer.build(self.tables.trainable_weights)
-        self._average = WeightAverage(self._dense_weights())
-        self._traced = functools.cache(self._trace)
+            self.listwise = self._objective.listwise
+            self.optimizer.build(self._dense_weights())
+            self.table_optimizer.build(self.tables.trainable_weights)
+            self._average = WeightAverage(self._dense_weights())
+            self._traced = functools.cache(self._trace)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
@@ -96,16 +101,16 @@ class Trainer(Loops):
         return [*super().metrics, *(self._objective.metrics if self.compiled else [])]
 
     def train_step(self, data: Batch) -> dict[str, Tensor]:
+        data, share = own_rows(data)
         dense, ids, slices = self._traced(self._gradients, self.jit_compile)(data)
-        self._traced(self._update_dense, self.jit_compile)(dense)
+        if self._distribute_strategy:  # the replicas can meet only outside any inner function
+            self._update_dense([each if each is None else share * each for each in dense])
+        else:
+            self._traced(self._update_dense, self.jit_compile)(dense)
         if tables := self.tables.trainable_weights:
-            # An adaptive optimiser given the same row many times takes far too large a step.
-            rows, places = zip(*map(tf.unique, ids), strict=True)
-            sums = self._traced(_sum_slices, self.jit_compile)(slices, places, [table.shape[0] for table in tables])
-            gradients = [
-                tf.IndexedSlices(total[: tf.size(distinct)], distinct, tf.constant([*table.shape], tf.int64))
-                for total, distinct, table in zip(sums, rows, tables, strict=True)
-            ]
+            gradients = self._by_row(ids, slices, self.jit_compile)
+            if self._distribute_strategy:
+                gradients = self._by_row(*zip(*own_table_rows(gradients), strict=True))
             self.table_optimizer.apply(gradients, tables)
         return self.get_metrics_result()
 
@@ -120,6 +125,12 @@ class Trainer(Loops):
         logits = self(inputs, training=False)
         self._total_loss(labels, logits, weights)
         return self.get_metrics_result(), self._scores(logits)
+
+    def measurer_for(self, batches: Batches, steps: int) -> Callable[..., Any]:
+        jit_compile = self._wants_jit(batches, steps)
+        if not self._distribute_strategy:
+            return self._traced(self.measure_batch, jit_compile)
+        return functools.partial(self._traced(self._measure_on_replicas), jit_compile=jit_compile)
 
     def traced_for(self, step: Callable[..., Any], batches: Batches, steps: int) -> Callable[..., Any]:
         return self._traced(step, self._wants_jit(batches, steps))
@@ -140,13 +151,34 @@ class Trainer(Loops):
 
     def make_train_function(self, force: bool = False) -> None:
         if self.train_function is None or force:
-            step = self._trace(self.train_step)
+            step = self._trace(self._train_on_replicas if self._distribute_strategy else self.train_step)
             self.train_function = lambda batches: step(next(batches))
 
     def make_predict_function(self, force: bool = False) -> None:
         if self.predict_function is None or force:
             step = self._traced(self.predict_step, self._jit_always)
             self.predict_function = lambda batches: step(batches[0])
+
+    def _train_on_replicas(self, batch: Batch) -> dict[str, Tensor]:
+        self.distribute_strategy.run(self.train_step, (batch,))
+        return self.get_metrics_result()
+
+    def _measure_on_replicas(self, batch: Batch, jit_compile: bool) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        strategy, measure = self.distribute_strategy, self._traced(self.measure_batch, jit_compile)
+        scores = strategy.gather(strategy.run(lambda: measure(own_rows(batch)[0])[1]), axis=0)
+        return self.get_metrics_result(), {name: each[: batch[2].shape[0]] for name, each in scores.items()}
+
+    def _by_row(
+        self, ids: Sequence[Tensor], slices: Sequence[Tensor], jit_compile: bool = False
+    ) -> list[tf.IndexedSlices]:
+        """Each table's gradient. An adaptive optimiser given the same row many times takes far too large a step."""
+        tables = self.tables.trainable_weights
+        rows, places = zip(*map(tf.unique, ids), strict=True)
+        sums = self._traced(_sum_slices, jit_compile)(slices, places, [table.shape[0] for table in tables])
+        return [
+            tf.IndexedSlices(total[: tf.size(distinct)], distinct, tf.constant([*table.shape], tf.int64))
+            for total, distinct, table in zip(sums, rows, tables, strict=True)
+        ]
 
     def _wants_jit(self, batches: Batches, steps: int) -> bool:
         if not (self._jit_if_large and batches.repays_compilation(steps)):

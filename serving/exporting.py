@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from zoo.files import unfinished
 from zoo.models import Ranker
+from zoo.models.divergence import weight_not_finite
 from zoo.serving.checking import GPU, check
 from zoo.serving.graph import ServingGraph
 from zoo.serving.manifest import MANIFEST, read_manifest, write_manifest
 from zoo.serving.signature import DESCRIBE, SCORE, SELF_TEST
-from zoo.serving.version_folders import draft_folder, list_versions, publish
+from zoo.serving.version_folders import list_versions, publish
 from zoo.serving.warm_up import Example, made_up_requests, write_examples
 
 _MOST_ROUNDING = 0.05
@@ -45,10 +47,11 @@ def export(
     """
     if not isinstance(model, Ranker):
         raise ValueError(f"Only a zoo.models.Ranker can be exported, not {type(model).__name__}.")
-    for weight in model.weights:
-        if not np.isfinite(weight.numpy()).all():
-            raise ValueError(f"Weight {weight.path!r} is not finite. Train again, with a lower learning rate.")
+    if broken := weight_not_finite(model):
+        raise ValueError(f"Weight {broken!r} is not finite. Train again, with a lower learning rate.")
     base = Path(path).expanduser()
+    if not model.is_chief:
+        return base
     if (base / "saved_model.pb").exists():
         raise ValueError(f"{str(base)!r} is itself a version. Export to the folder above it.")
     graph = ServingGraph(model, items, int8)
@@ -61,7 +64,8 @@ def export(
     }
     rounding = {"int8_largest_change": _rounding_change(model, items, examples, ranges)} if int8 else {}
     manifest = write_manifest(model, {**rounding, **(metrics or {})}, ranges, int8, items is not None)
-    with draft_folder(base) as draft:
+    with unfinished(base) as scratch:
+        draft = scratch / "version"
         try:
             _write(graph, draft, examples, manifest)
         except tf.errors.OpError as error:

@@ -26,12 +26,11 @@ def write_manifest(
 ) -> str:
     """As JSON. `ranges` are the sizes of each label's scores, against which a difference is judged."""
     spec, record = model.spec, model.training_record
-    arguments = {name: value for name, value in model.get_config().items() if name not in ("spec", "name")}
     figures = {**(record.metrics if record else {}), **metrics}
     manifest = {
         "format": FORMAT,
         "created": datetime.datetime.now(datetime.UTC).isoformat(" ", "seconds"),
-        "model": {"class": type(model).__name__, "arguments": arguments, "parameters": model.count_params()},
+        "model": {"class": type(model).__name__, "arguments": model.arguments(), "parameters": model.count_params()},
         "weights_digest": model.digest(),
         "item_table": items,
         "tables": "int8" if int8 else "float32",

@@ -6,8 +6,6 @@ import warnings
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # The trees' threads spin while they wait for each other, which is slow beside another worker.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# The tests spend longer compiling than running, and XLA's older code generator compiles sooner.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters")
 
 import hypothesis
 import keras

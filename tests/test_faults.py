@@ -84,6 +84,19 @@ def test_a_killed_comparison_resumes_and_no_other_takes_its_folder(simulated, ru
     assert "already" in run(f"{line} results").stdout
 
 
+def test_a_comparison_does_not_resume_with_other_arguments(data, tmp_path):
+    def eager(spec, dim):
+        model = small(Pooling, spec, dim=dim)
+        model.compile(run_eagerly=True)
+        return model
+
+    stop = after_steps(1, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        zoo.compare(data, {"a": partial(eager, dim=4), "b": Pooling}, callbacks=[stop], checkpoints=tmp_path)
+    with pytest.raises(ValueError, match="its dim is 4, not 6"):
+        zoo.compare(data, {"a": partial(eager, dim=6), "b": Pooling}, checkpoints=tmp_path)
+
+
 def test_a_folder_of_other_files_is_left_alone(data, tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(ValueError, match="holds other files"):

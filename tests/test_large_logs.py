@@ -20,7 +20,7 @@ PERIODS = "train", "valid", "test"
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("zoo.disk_preparation.PIECE_ROWS", 100)
+    monkeypatch.setattr("zoo.file_shards.PIECE_ROWS", 100)
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +151,45 @@ def test_a_user_stays_whole_however_parquet_holds_the_id(tmp_path, spell):
     np.testing.assert_array_equal(data.test.history_lengths, data.test.rows // 20)
 
 
+def test_a_feature_may_be_empty_in_whole_shards(tmp_path):
+    log = plain_log(400).assign(user=np.arange(400) % 20)
+    rare = log["user"] == 3
+    log = log.assign(
+        code=log["item"].astype("Int64").where(rare),
+        price=log["item"].where(rare),
+        vector=[[1.0, 2.0] if each else None for each in rare],
+    )
+    log.to_parquet(tmp_path / "log.parquet")
+    schema = dataclasses.replace(SCHEMA, candidate_features=["code", zoo.Numeric("price"), zoo.Vector("vector")])
+    data = zoo.prepare_on_disk(tmp_path / "log.parquet", schema, tmp_path / "data", rows_in_memory=50)
+    assert data.spec == zoo.prepare(log, schema).spec
+
+
+def test_statistics_come_from_a_sample_of_all_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr("zoo.shard_work.SAMPLE_SIZE", 1000)
+    log = plain_log(5000).assign(user=np.arange(5000) % 20, price=lambda log: log["user"])
+    log.to_parquet(tmp_path / "log.parquet")
+    schema = dataclasses.replace(SCHEMA, candidate_features=[zoo.Numeric("price", bins=2)])
+    spec = zoo.prepare_on_disk(tmp_path / "log.parquet", schema, tmp_path / "data", rows_in_memory=250).spec
+    np.testing.assert_allclose(spec.encodings["candidates"]["price"].edges, [0, 9.5, 19], atol=0.5)
+    assert spec.targets["click"].mean == pytest.approx(1 / 3, abs=0.05)
+
+
+def test_another_log_is_encoded_as_a_spec_says(simulated, data, tmp_path):
+    log = zoo.datasets.simulate(users=80, items=50, requests=5, seed=1).log
+    log.to_csv(tmp_path / "log.csv", index=False)
+    options = {"spec": data.spec, "split": (0, 0, 1)}
+    stored = zoo.prepare_on_disk(
+        tmp_path / "log.csv", simulated.schema, tmp_path / "data", rows_in_memory=500, **options
+    )
+    model = randomise(small(zoo.models.Pooling, data.spec))
+    model.compile(run_eagerly=True)
+    expected = zoo.predict(model, zoo.prepare(log, simulated.schema, **options).test)
+    pd.testing.assert_frame_equal(zoo.predict(model, stored.test), expected, atol=1e-5)
+    with pytest.raises(ValueError, match="train period is empty"):
+        len(stored.train)
+
+
 def test_an_id_is_text_in_every_shard_if_it_is_in_one(tmp_path):
     log = plain_log(400).assign(item=lambda log: log["item"].astype(str).mask(log.index == 250, "007"))
     log.to_csv(tmp_path / "log.csv", index=False)
@@ -187,7 +226,12 @@ def test_the_commands_take_the_folder(run, tmp_path):
     assert "Leave --history out" in run("train data --history 3 --out m.keras").stderr
     assert run("compare data --models pooling --epochs 1 --out results").returncode == 0
     assert pd.read_csv("results/metrics.csv")["auc"].between(0.3, 1).all()
-    assert "is prepared data" in run("score results/pooling.keras data --out scores.csv").stderr
+    for log, out in (("data", "folder.csv"), ("log.csv", "file.csv")):
+        assert run(f"score results/pooling.keras {log} --out {out}").returncode == 0
+    pd.testing.assert_frame_equal(pd.read_csv("folder.csv"), pd.read_csv("file.csv"), atol=1e-5)
+    assert "needs raw values" in run("train data --from results/pooling.keras --out new.keras").stderr
+    assert run(f"prepare log.csv {COLUMNS} --history 3 --out other").returncode == 0
+    assert "not prepared for this model" in run("score results/pooling.keras other --out other.csv").stderr
 
     (tmp_path / "data" / "mine.txt").touch()
     assert "holds 'mine.txt'" in run(f"prepare log.csv {COLUMNS} --out data --overwrite").stderr

@@ -18,7 +18,8 @@ def model():
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("zoo.log_scoring.PIECE_ROWS", 16)
+    for module in ("log_scoring", "file_shards"):
+        monkeypatch.setattr(f"zoo.{module}.PIECE_ROWS", 16)
 
 
 def predicted(model, log, **tables):

@@ -85,6 +85,15 @@ def test_it_trains_on_the_new_rows_alone_and_holds_out_the_newest(model, update)
     assert model.training_record.last == 1000 * LOG["time"][299]
 
 
+def test_a_log_in_shards_is_prepared_as_one_in_memory(model, tmp_path):
+    LOG.to_csv(tmp_path / "log.csv", index=False)
+    held, stored = (
+        zoo.update(model, log, epochs=0, forget_after="1.5d", rows_in_memory=200) for log in (LOG, tmp_path / "log.csv")
+    )
+    assert stored.model.spec == held.model.spec
+    pd.testing.assert_frame_equal(stored.figures, held.figures, atol=1e-5)
+
+
 def test_it_is_judged_by_scores_that_each_model_really_gives(model, update):
     assert update.accepted
     for name, each in (("live", model), ("updated", update.model)):

@@ -5,6 +5,7 @@ from . import serving as serving
 from . import testing as testing
 from .comparison import Report as Report
 from .comparison import compare as compare
+from .data import Data as Data
 from .disk_preparation import prepare_on_disk as prepare_on_disk
 from .features import Category as Category
 from .features import Cross as Cross
@@ -19,7 +20,6 @@ from .inspection import inspect as inspect
 from .labels import Label as Label
 from .log_scoring import score_log as score_log
 from .prediction import predict as predict
-from .preparation import Data as Data
 from .preparation import prepare as prepare
 from .prepared_folder import load as load
 from .reading import read_log as read_log

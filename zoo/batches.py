@@ -16,6 +16,7 @@ from zoo.timelines import Timelines
 
 type Selection = Callable[[Timelines], np.ndarray]
 
+DEFAULT_BATCH_SIZE = 512
 SHARDS_AT_ONCE = 4  # whose batches are shuffled together
 
 

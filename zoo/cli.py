@@ -14,6 +14,7 @@ import zoo
 from zoo import cli_serving, cli_training
 from zoo.cli_files import Overwrite, SavedModel, load_ranker, require_writable
 from zoo.cli_log import LogOptions, takes_a_log
+from zoo.files import ROWS_IN_MEMORY
 
 app = typer.Typer(
     help="Train, compare and serve rankers of user behaviour.",
@@ -51,7 +52,7 @@ def inspect(log: LogOptions) -> None:
 def prepare(
     log: LogOptions,
     out: Annotated[Path, Option(help="The folder to write, which `zoo train` and `zoo compare` take for a log.")],
-    rows_in_memory: RowsInMemory = 1_000_000,
+    rows_in_memory: RowsInMemory = ROWS_IN_MEMORY,
     overwrite: Overwrite = False,
 ) -> None:
     """Shard and encode a log that is too large for memory."""
@@ -66,14 +67,14 @@ app.command()(cli_training.train)
 @app.command()
 def score(
     model: SavedModel,
-    log: Annotated[Path, Argument(help="One row per impression: a file, a folder or a quoted glob.")],
+    log: Annotated[Path, Argument(help="One row per impression: a file, a folder or a quoted glob. Or prepared data.")],
     out: Annotated[Path, Option(help="The .parquet or .csv file to write.")],
     users: Annotated[Path | None, Option(help="A table of user features.")] = None,
     items: Annotated[Path | None, Option(help="A table of item features.")] = None,
     schema: Annotated[
         str | None, Option(help="A schema file, or kuairand, movielens or taobao, for its files.")
     ] = None,
-    rows_in_memory: RowsInMemory = 1_000_000,
+    rows_in_memory: RowsInMemory = ROWS_IN_MEMORY,
     overwrite: Overwrite = False,
 ) -> None:
     """Score each row of a log, which need not fit in memory."""

@@ -50,14 +50,18 @@ class LogOptions:
 
     def prepare_on_disk(self, out: Path, **options: Any) -> zoo.Data:
         file = self._file(self._roles())
+        return zoo.prepare_on_disk(schema=file.schema, out=out, **self._files_of(file), **options | file.options)
+
+    def _files_of(self, file: zoo.SchemaFile) -> dict[str, Any]:
+        """The log as a path, and the tables beside it in memory."""
         log, beside = file.locate(self.log)
-        options |= file.options | {name: zoo.read_log(each) for name, each in beside.items()}
-        return zoo.prepare_on_disk(log, file.schema, out, columns=file.files.get("columns"), **options)
+        tables = {name: zoo.read_log(each) for name, each in beside.items()}
+        return {"log": log, "columns": file.files.get("columns"), **tables}
 
     def _is_prepared(self) -> bool:
-        from zoo.reading import PREPARED
+        from zoo.reading import is_prepared
 
-        return (self.log / PREPARED).is_file()
+        return is_prepared(self.log)
 
     def read_for(self, spec: zoo.Spec) -> dict[str, Any]:
         """The tables and options with which to update a model. What the options say of the log must agree with it."""
@@ -69,7 +73,7 @@ class LogOptions:
             if given != own:
                 raise ValueError(f"The options give {given}, but the model has {own}. Leave them out, or train afresh.")
         options = {name: file.options.get(name) for name in ("batch_size", "keep_negatives")}
-        return file.read_tables(self.log) | _given(**options)
+        return self._files_of(file) | _given(**options)
 
     def inspect(self) -> zoo.Inspection | zoo.Data:
         from zoo.proposal import guess_roles
@@ -108,7 +112,7 @@ class LogOptions:
             for role in ("user", "item", "time", "labels"):
                 if role not in roles:
                     raise ValueError(f"--{role.rstrip('s')} is missing. Name that column, or give a --schema file.")
-        from zoo.preparation import DEFAULT_HISTORY
+        from zoo.schema import DEFAULT_HISTORY
 
         file = zoo.SchemaFile.read(self.schema) if self.schema else zoo.SchemaFile(known or zoo.Schema(**roles))
         tables = _given(users=self.users and self.users.absolute(), items=self.items and self.items.absolute())

@@ -8,6 +8,8 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+NO_ROWS = "The log has no rows. Check the file or the filter that it came from."
+
 
 def find_column(
     table: pd.DataFrame, name: str, source: str = "the log", remedy: str = "Add it, or correct the name in the schema."
@@ -38,7 +40,7 @@ def require_log(log: pd.DataFrame) -> None:
 
 def require_rows(log: pd.DataFrame) -> None:
     if log.empty:
-        raise ValueError("The log has no rows. Check the file or the filter that it came from.")
+        raise ValueError(NO_ROWS)
 
 
 def has_column(table: pd.DataFrame, name: str) -> bool:

@@ -1,6 +1,6 @@
 """Turns the impressions of a set of whole users into their encoded timelines."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -33,17 +33,9 @@ def learned(rows: Impressions, clock: Clock) -> EncodingOf:
     return lambda group, feature, raw, wire: feature.learn(raw.take(training), wire, clock)
 
 
-def read_features(
-    reader: FeatureReader, rows: Impressions, schema: Schema
-) -> Iterator[tuple[str, Feature, Column, Wire]]:
-    """Each feature with its group, and its values as of the event or of the request."""
-    for group, features in schema.features.items():
-        for feature in features.values():
-            yield (
-                group,
-                feature,
-                *reader.read(group, feature, rows.time if group in ("items", "events") else rows.moment),
-            )
+def times_of(group: str, rows: Impressions) -> np.ndarray:
+    """A group's features are read as of the event, or of the request."""
+    return rows.time if group in ("items", "events") else rows.moment
 
 
 def encode_features(
@@ -51,9 +43,11 @@ def encode_features(
 ) -> tuple[dict[str, dict[str, Encoding]], dict[str, dict[str, Column]]]:
     encodings: dict[str, dict[str, Encoding]] = {group: {} for group in schema.features}
     columns: dict[str, dict[str, Column]] = {group: {} for group in schema.features}
-    for group, feature, raw, wire in read_features(reader, rows, schema):
-        encoding = encoding_of(group, feature, raw, wire)
-        encodings[group][feature.name], columns[group][feature.name] = encoding, raw.map(encoding.encode)
+    for group, features in schema.features.items():
+        for name, feature in features.items():
+            raw, wire = reader.read(group, feature, times_of(group, rows))
+            encodings[group][name] = encoding = encoding_of(group, feature, raw, wire)
+            columns[group][name] = raw.map(encoding.encode)
 
     # A candidate's item is as it was at the request, which with request ids may be before the row's own time.
     shown = columns["items"]

@@ -1,16 +1,112 @@
-"""What the training rows of shard after shard show of a feature or a label, in bounded memory."""
+"""What the shards of a log show of its features and labels, and the spec that follows from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from zoo.features import Column
+from zoo.configs import Storable
+from zoo.features import Category, Column, Encoding, Feature, Vector, Wire
 from zoo.labels import Target, learn_targets
-from zoo.schema import Schema
+from zoo.schema import History, Schema
+from zoo.spec import Spec
 from zoo.times import Clock
 
-SAMPLE_ROWS = 2_000_000
+type Key = tuple[str, str]  # a feature's group and name
+
+
+@dataclass(frozen=True)
+class FeatureSample(Storable):
+    """Of one feature in one shard.
+
+    Attributes:
+        wire: `None` if the shard has no value to tell it by. `blanks` is then its number of training rows.
+        values: Some of the training rows' floats, none of them missing.
+    """
+
+    group: str
+    name: str
+    wire: Wire | None
+    values: np.ndarray
+    blanks: int = 0
+
+
+@dataclass(frozen=True)
+class Sample(Storable):
+    """What one shard shows, apart from counts.
+
+    Attributes:
+        sizes: Its examples in each period.
+        labels, weights: Of some of its training rows.
+        gaps, signed: For each label, whether any training row lacks it, and whether any is below zero.
+    """
+
+    sizes: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    gaps: np.ndarray
+    signed: np.ndarray
+    features: tuple[FeatureSample, ...]
+
+
+class Evidence(NamedTuple):
+    """Of one shard or of several.
+
+    Attributes:
+        counts: For each category, the training rows of each value.
+        debuts: Each item's first moment, by its id.
+    """
+
+    counts: dict[Key, pd.Series]
+    debuts: pd.Series
+    samples: list[Sample]
+
+    @classmethod
+    def joined(cls, parts: Iterable[Evidence]) -> Evidence:
+        counts: dict[Key, Totals] = {}
+        debuts, samples = Totals("min"), []
+        for part in parts:
+            for key, counted in part.counts.items():
+                counts.setdefault(key, Totals("sum")).add(counted)
+            debuts.add(part.debuts)
+            samples += part.samples
+        return cls({key: totals.merged() for key, totals in counts.items()}, debuts.merged(), samples)
+
+    def spec(self, schema: Schema, histories: dict[str, History], clock: Clock) -> Spec:
+        encodings = {
+            group: {name: self._encoding(group, feature, clock) for name, feature in features.items()}
+            for group, features in schema.features.items()
+        }
+        return Spec(schema, histories, clock, encodings, self._targets(schema, clock))
+
+    def _encoding(self, group: str, feature: Feature, clock: Clock) -> Encoding:
+        key = group, feature.name
+        seen = [each for sample in self.samples for each in sample.features if (each.group, each.name) == key]
+        if len(wires := {each.wire for each in seen if each.wire}) > 1:
+            raise ValueError(f"Column {feature.column!r} is not of one type throughout. Save it as one.")
+        if not wires and isinstance(feature, Vector):
+            raise ValueError(f"Column {feature.column!r} is empty. Leave it out of the schema.")
+        wire = wires.pop() if wires else feature.wire(pd.Series(dtype="str"))
+        if isinstance(feature, Category):
+            blanks = pd.Series(sum(each.blanks for each in seen), wire.missing(1))
+            counts = pd.concat([each for each in (self.counts.get(key), blanks) if each is not None and each.any()])
+            return feature.learn(counted(counts), wire, clock)
+        values = np.concatenate([each.values.reshape(-1, *wire.shape) for each in seen])
+        return feature.learn(Column.of(values), wire, clock)
+
+    def _targets(self, schema: Schema, clock: Clock) -> dict[str, Target]:
+        labels = np.concatenate([each.labels.reshape(-1, len(schema.targets)) for each in self.samples])
+        sampled = learn_targets(schema.targets, labels, np.concatenate([each.weights for each in self.samples]), clock)
+        return {
+            name: replace(
+                target,
+                gaps=any(each.gaps[place] for each in self.samples),
+                signed=target.signed or any(each.signed[place] for each in self.samples),
+            )
+            for place, (name, target) in enumerate(sampled.items())
+        }
 
 
 class Totals:
@@ -30,66 +126,19 @@ class Totals:
         return joined.groupby(level=0, sort=False).agg(self._how)
 
 
-class Counts:
-    """How often each value occurs, exactly."""
+def value_counts(column: Column) -> pd.Series:
+    counts = column.counts()
+    return pd.Series(counts[counts > 0], column.values[counts > 0])
 
-    def __init__(self) -> None:
-        self._totals = Totals("sum")
 
-    def add(self, column: Column) -> None:
-        counts = column.counts()
-        self._totals.add(pd.Series(counts[counts > 0], column.values[counts > 0]))
-
-    def column(self) -> Column:
-        counts = self._totals.merged()
-        return _Counted(counts.index.to_numpy(), np.zeros(0, np.int32), counts.to_numpy())
+def counted(counts: pd.Series) -> Column:
+    """Stands for a column too long to hold, to a feature that learns from its `value_counts` alone."""
+    return _Counted(counts.index.to_numpy(), np.zeros(0, np.int32), counts.to_numpy())
 
 
 @dataclass(frozen=True)
 class _Counted(Column):
-    """Stands for a column too long to hold, to a feature that learns from the counts alone."""
-
     totals: np.ndarray
 
     def counts(self) -> np.ndarray:
         return self.totals
-
-
-class Sample:
-    """The first shards' floats, up to `SAMPLE_ROWS` that are not missing. Users fall into shards at random."""
-
-    def __init__(self) -> None:
-        self._columns: list[Column] = []
-        self._rows = 0
-
-    def add(self, column: Column) -> None:
-        if self._rows < SAMPLE_ROWS:
-            present = ~np.isnan(column.values).reshape(len(column.values), -1)[:, 0]
-            self._columns.append(column.take(present[column.places]).compact())
-            self._rows += len(self._columns[-1].places)
-
-    def column(self) -> Column:
-        starts = np.cumsum([0, *(len(each.values) for each in self._columns[:-1])])
-        places = [each.places + start for each, start in zip(self._columns, starts, strict=True)]
-        return Column(np.concatenate([each.values for each in self._columns]), np.concatenate(places))
-
-
-class Outcomes:
-    """The first shards' labels and weights. Whether a label is ever missing or negative is known of all shards."""
-
-    def __init__(self) -> None:
-        self._parts: list[tuple[np.ndarray, np.ndarray]] = []
-        self._oddities: list[np.ndarray] = []
-
-    def add(self, labels: np.ndarray, weights: np.ndarray) -> None:
-        self._oddities.append(np.array([np.isnan(labels).any(axis=0), (labels[weights > 0] < 0).any(axis=0)]))
-        if sum(len(each) for _, each in self._parts) < SAMPLE_ROWS:
-            self._parts.append((labels, weights))
-
-    def targets(self, schema: Schema, clock: Clock) -> dict[str, Target]:
-        labels, weights = map(np.concatenate, zip(*self._parts, strict=True))
-        sampled, oddities = learn_targets(schema.targets, labels, weights, clock), np.stack(self._oddities).any(axis=0)
-        return {
-            name: replace(target, gaps=gaps, signed=signed or target.signed)
-            for (name, target), (gaps, signed) in zip(sampled.items(), np.transpose(oddities).tolist(), strict=True)
-        }

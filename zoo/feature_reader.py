@@ -12,15 +12,15 @@ from zoo.side_tables import SideTable
 from zoo.spec import Spec
 from zoo.times import Clock
 
+type Tables = tuple[pd.DataFrame | None, pd.DataFrame | None]  # of users and of items
+
 
 class FeatureReader:
     """A value in the log wins. Where the log has none, the user or item table is asked.
 
-    Attributes:
+    Args:
         debuts: For each impression, its item's first moment in the whole log, if `log` is only a part of that.
     """
-
-    debuts: np.ndarray | None = None
 
     def __init__(
         self,
@@ -29,16 +29,16 @@ class FeatureReader:
         rows: Impressions,
         schema: Schema,
         clock: Clock,
-        users: pd.DataFrame | None,
-        items: pd.DataFrame | None,
+        tables: Tables,
         spec: Spec | None,
+        debuts: np.ndarray | None = None,
     ) -> None:
-        self._log, self._rows, self._spec = log, rows, spec
+        self._log, self._rows, self._spec, self._debuts = log, rows, spec, debuts
         self._ids = {("profile", schema.user_id.name): ids["profile"], ("items", schema.item_id.name): ids["items"]}
         self._tables: dict[str, tuple[SideTable, Column]] = {}
         self._offered: set[tuple[str, str]] = set()
         self._joins: dict[tuple[str, bool], np.ndarray] = {}
-        for group, source, table in (("profile", "`users`", users), ("items", "`items`", items)):
+        for group, source, table in zip(("profile", "items"), ("`users`", "`items`"), tables, strict=True):
             if table is None:
                 continue
             key, *features = schema.features[group].values()
@@ -55,6 +55,12 @@ class FeatureReader:
 
     def changes_with_time(self, group: str) -> bool:
         return group in self._tables and self._tables[group][0].timed
+
+    def is_blank(self, group: str, feature: Feature) -> bool:
+        """Whether there is no value to tell its type by."""
+        if isinstance(feature, Calendar) or (group, feature.name) in self._offered:
+            return False
+        return bool(find_column(self._log, feature.column).isna().all())
 
     def read(self, group: str, feature: Feature, times: np.ndarray) -> tuple[Column, Wire]:
         """The feature's value for each impression, as of `times` (the rows' `time` or `moment`), and how it travels."""
@@ -87,7 +93,7 @@ class FeatureReader:
             if group == "items" and len(times) > len(self._log):
                 # An item drawn before its first row is described as it was then. A gap would give the draw away.
                 times = np.maximum(
-                    times, self._rows.moment[self._rows.item_row] if self.debuts is None else self.debuts
+                    times, self._rows.moment[self._rows.item_row] if self._debuts is None else self._debuts
                 )
             side, ids = self._tables[group]
             self._joins[key] = side.find(tf.gather(ids.values, ids.places), tf.constant(times)).numpy()

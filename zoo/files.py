@@ -1,12 +1,20 @@
 """Writes results so that none is left half written."""
 
 import contextlib
+import glob
 import itertools
 import os
 import re
+import shutil
 import tempfile
+import time
+import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+ROWS_IN_MEMORY = 1_000_000  # of a log that passes through the disk
+_UNFINISHED = ".unfinished-"
+_ABANDONED_SECONDS = 86_400
 
 
 def file_names(names: Iterable[str]) -> dict[str, str]:
@@ -24,14 +32,38 @@ def inert(text: str) -> str:
     return re.sub(r"^(\s*[=+\-@]|[\t\r])", r"'\1", text)
 
 
+class Scratch:
+    """A temporary folder that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="rankzoo-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def unfinished(folder: Path, only_for: str | None = None) -> Iterator[Path]:
+    """Gives a hidden scratch folder in `folder`, from which results move into place at once.
+
+    Those that killed runs left a day ago are removed. If it is `only_for` the result of one name, which no two runs
+    can share, all earlier ones for that name are.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    prefix = f".{only_for}{_UNFINISHED}" if only_for else _UNFINISHED
+    for left in folder.glob(f"{glob.escape(prefix)}*"):
+        with contextlib.suppress(OSError):  # another run may be removing it
+            if only_for or left.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                shutil.rmtree(left)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder) as scratch:
+        yield Path(scratch)
+
+
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """Gives a scratch folder, whose files move into `folder` if the block ends without an error."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as scratch:
-        yield Path(scratch)
-        flush(Path(scratch))
-        for file in sorted(Path(scratch).iterdir()):
+    with unfinished(folder) as scratch:
+        yield scratch
+        flush(scratch)
+        for file in sorted(scratch.iterdir()):
             file.replace(folder / file.name)
 
 

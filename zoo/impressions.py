@@ -1,6 +1,7 @@
 """A log's rows before their features are read: who, what, when, and with what outcome."""
 
 import dataclasses
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -114,6 +115,12 @@ def count_repeats(log: pd.DataFrame, rows: Impressions) -> int:
     suspects = pd.Series(digest, copy=False).isin(ordered[1:][ordered[1:] == ordered[:-1]]).to_numpy()
     columns = [cells.astype(str) if cells.dtype.kind == "O" else cells for _, cells in log[suspects].items()]
     return int(pd.concat(columns, axis=1, ignore_index=True).duplicated().sum())
+
+
+def warn_of_repeats(count: int) -> None:
+    if count:
+        message = f"{count:,} rows are exact repeats of others, and are kept. log.drop_duplicates() removes them."
+        warnings.warn(message, stacklevel=3)
 
 
 def _same(value: np.generic, rows: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Scores a whole log from its files, in bounded memory."""
 
+import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -14,11 +15,17 @@ from rich.console import Console
 from rich.progress import track
 
 from zoo.arguments import require_count
-from zoo.files import inert, staged
+from zoo.batches import DEFAULT_BATCH_SIZE, Batches
+from zoo.encoding import as_in, encode_features, make_timelines
+from zoo.feature_reader import FeatureReader, Tables
+from zoo.file_shards import FileShards
+from zoo.files import ROWS_IN_MEMORY, inert, staged
+from zoo.impressions import read_ids, read_impressions
 from zoo.models import Ranker
-from zoo.preparation import encode_rows
-from zoo.reading import PIECE_ROWS, read_pieces
-from zoo.shards import ROWS_IN_MEMORY, Shards
+from zoo.prepared_folder import load
+from zoo.reading import PIECE_ROWS, is_prepared
+from zoo.spec import Spec
+from zoo.timelines import Timelines
 
 _WRITERS = {".parquet": pq.ParquetWriter, ".csv": pyarrow.csv.CSVWriter}
 
@@ -40,7 +47,8 @@ def score_log(
 
     Args:
         model: A trained ranker.
-        log: A path, as for `zoo.read_log`, and `columns` its names if it has no header.
+        log: A path, as for `zoo.read_log`, and `columns` its names if it has no header. Or the folder from
+            `zoo prepare` that has the model's spec.
         out: A .parquet or .csv file. It gets `row`, the 0-based position in the log, and a column for each label.
         users, items: Tables, as for `zoo.prepare`.
         rows_in_memory: About how many rows to hold at a time.
@@ -56,29 +64,39 @@ def score_log(
         raise ValueError(f"The scores would replace the log {str(log)!r}. Choose another file for them.")
     names = ["row", *(map(inert, spec.targets) if suffix == ".csv" else spec.targets)]
     schema = pa.schema(zip(names, [pa.int64(), *[pa.float32()] * len(spec.targets)], strict=True))
-    texts = [
-        feature.column
-        for group, features in spec.schema.features.items()
-        for name, feature in features.items()
-        if spec.encodings[group][name].wire.dtype == "string"
-    ]
     with tempfile.TemporaryDirectory() as scratch, staged(file.parent) as folder:
-        shards = Shards(
-            read_pieces(log, columns, PIECE_ROWS),
-            spec.schema,
-            (users, items),
-            Path(scratch),
-            rows_in_memory,
-            texts=texts,
-        )
-        scores = np.memmap(Path(scratch, "scores"), np.float32, "w+", shape=(shards.total_rows, len(spec.targets)))
-        for shard in track(shards, "Scoring", console=Console(stderr=True, quiet=not verbose), transient=True):
-            batches = encode_rows(shard, spec, users, items)
+        if is_prepared(log):
+            data = load(log)
+            if difference := spec.difference(data.spec):
+                raise ValueError(
+                    f"{str(log)!r} was not prepared for this model: it has {difference}. Give the log itself."
+                )
+            rows, count = len(data.index), len(data.shards)
+            parts = (_examples(shard.scoring(~shard.rows.drawn), data.index) for shard in data.shards)
+        else:
+            shards = FileShards(log, columns, spec.schema, (users, items), Path(scratch), rows_in_memory, spec=spec)
+            rows, count = shards.total_rows, len(shards)
+            parts = (_examples(_encode(shard, spec, (users, items)), shard.index) for shard in shards)
+        scores = np.memmap(Path(scratch, "scores"), np.float32, "w+", shape=(rows, len(spec.targets)))
+        for batches in track(parts, "Scoring", count, console=Console(stderr=True, quiet=not verbose), transient=True):
             scores[batches.index] = np.column_stack([*model.predict(batches, verbose=0).values()])
         with _WRITERS[suffix](folder / file.name, schema) as writer:
             for piece in _numbered(scores):
                 writer.write_table(pa.table(piece, schema=schema))
-    return shards.total_rows
+    return rows
+
+
+def _encode(log: pd.DataFrame, spec: Spec, tables: Tables) -> Timelines:
+    """Nothing is learned, drawn, weighted or left out."""
+    schema = dataclasses.replace(spec.schema, weight=None)
+    ids = read_ids(log, schema)
+    rows = read_impressions(log, ids, schema, spec.clock, (0, 0, 1))
+    reader = FeatureReader(log, ids, rows, schema, spec.clock, tables, spec)
+    return make_timelines(spec, rows, encode_features(reader, rows, schema, as_in(spec))[1])
+
+
+def _examples(timelines: Timelines, index: pd.Index) -> Batches:
+    return Batches(timelines.spec, [timelines], lambda shard: shard.rows.scored, DEFAULT_BATCH_SIZE, index)
 
 
 def _numbered(scores: np.ndarray) -> Iterator[list[np.ndarray]]:

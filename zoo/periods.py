@@ -27,12 +27,13 @@ def assign_periods(
     """Each row's period, as a place in `PERIODS`. `moments` are the times of the rows' requests."""
     if isinstance(split, str):
         return _by_column(find_column(log, split), users, moments, requests)
-    starts = split if isinstance(split, Starts) else period_starts(split, clock, moments.copy)
-    return np.searchsorted(starts, moments, side="right")
+    if not isinstance(split, Starts):
+        split = period_starts(split, clock, len(moments), lambda ranks: np.partition(moments, ranks)[ranks])
+    return np.searchsorted(split, moments, side="right")
 
 
-def period_starts(split: Split, clock: Clock, all_moments: Callable[[], np.ndarray]) -> Starts:
-    """`all_moments` gives an array that may be reordered. It is called only if the split is by shares."""
+def period_starts(split: Split, clock: Clock, rows: int, moments_at: Callable[[np.ndarray], np.ndarray]) -> Starts:
+    """`moments_at` gives the moments with these 0-based ranks among the `rows`. Only a split by shares calls it."""
     parts: list[Any] = list(split) if isinstance(split, Sequence | np.ndarray | pd.Index) else []
     if len(parts) == 2 and not any(isinstance(part, float) and part < 1 for part in parts):
         starts = Starts(*(clock.read(pd.Series([part], name="split"))[0] for part in parts))
@@ -44,10 +45,8 @@ def period_starts(split: Split, clock: Clock, all_moments: Callable[[], np.ndarr
         and np.isclose(sum(parts), 1)
     ):
         # A period ends with a whole moment, so that tied rows stay together.
-        moments = all_moments()
-        sizes = np.round(np.cumsum(parts[:2]) * len(moments)).astype(int)
-        moments.partition(sizes - 1)
-        return Starts(*np.where(sizes > 0, moments[sizes - 1] + 1, moments.min()))
+        sizes = np.round(np.cumsum(parts[:2]) * rows).astype(int)
+        return Starts(*moments_at(np.maximum(sizes - 1, 0)) + (sizes > 0))
     raise ValueError(
         "`split` must be three shares that sum to 1, the two times at which validation and test begin (in that "
         f"order), or the name of a column. Received: split={split!r}"

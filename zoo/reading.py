@@ -48,8 +48,10 @@ def read_pieces(
     path: str | os.PathLike[str], columns: Sequence[str] | None = None, rows: int | None = None
 ) -> Iterator[pa.Table]:
     """What `read_log` reads, a file or at most so many `rows` at a time. Text is left as text."""
-    if (Path(path).expanduser() / PREPARED).is_file():
-        raise ValueError(f"{str(path)!r} is prepared data, which zoo.load opens. Give the log that it was made from.")
+    if is_prepared(path):
+        raise ValueError(
+            f"{str(path)!r} is prepared data, and this needs raw values. Give the log that it was made from."
+        )
     parts = _read_all(Path(path).expanduser(), columns, rows)
     first_file, table = next(parts)
     spelling = {name.casefold(): name for name in table.column_names}
@@ -61,6 +63,10 @@ def read_pieces(
                 "Name the log's own files, with a glob if there are several."
             )
         yield table.rename_columns([spelling[name.casefold()] for name in table.column_names])
+
+
+def is_prepared(path: str | os.PathLike[str]) -> bool:
+    return (Path(path).expanduser() / PREPARED).is_file()
 
 
 def join_pieces(pieces: Iterable[pa.Table]) -> pa.Table:

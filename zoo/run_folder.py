@@ -2,12 +2,11 @@
 
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from zoo.configs import require_format
-from zoo.files import staged
+from zoo.files import staged, unfinished
 
 FORMAT = 1
 DESCRIPTION = "zoo-run.json"
@@ -15,6 +14,10 @@ DESCRIPTION = "zoo-run.json"
 
 class AlreadyFinished(Exception):
     """The run's results exist."""
+
+
+class AnotherRun(ValueError):
+    """The folder holds a different run."""
 
 
 class RunFolder:
@@ -59,8 +62,8 @@ class RunFolder:
 
     def discard(self) -> None:
         """All at once, so that a kill leaves no checkpoint without its description."""
-        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=self.path.parent) as scratch:
-            self.path.rename(Path(scratch, "discarded"))
+        with unfinished(self.path.parent) as scratch:
+            self.path.rename(scratch / "discarded")
 
 
 def require_same(earlier: str, now: str, where: Path) -> None:
@@ -69,7 +72,7 @@ def require_same(earlier: str, now: str, where: Path) -> None:
     require_format("run", old.get("format", FORMAT), FORMAT)
     for name in new | old:
         if old.get(name) != new.get(name):
-            raise ValueError(
+            raise AnotherRun(
                 f"{where} holds another run: its {name} is {old.get(name)}, not {new.get(name)}. "
                 "Choose another place, delete it, or on the command line add --overwrite."
             )

@@ -38,8 +38,11 @@ class RunFiles:
         made, self.checkpoint, self._saved, self._figures = (
             stem.with_name(stem.name + ending) for ending in (".model.json", ".npz", ".keras", ".json")
         )
-        arguments = {name: value for name, value in model.get_config().items() if name not in ("spec", "name")}
-        facts = {"class": type(model).__name__, **arguments, "learning rate": float(model.optimizer.learning_rate)}
+        facts = {
+            "class": type(model).__name__,
+            **model.arguments(),
+            "learning rate": float(model.optimizer.learning_rate),
+        }
         description = json.dumps(facts, default=repr)
         if made.exists():
             require_same(made.read_text(), description, made.parent)

@@ -12,6 +12,7 @@ from zoo.features import Calendar, Category, Cross, Feature, Hashed, Numeric, Ta
 from zoo.labels import Label
 
 TIME_UNITS = ("s", "ms", "us", "ns")
+DEFAULT_HISTORY = 200
 MAX_HISTORY = 65_536
 MAX_CANDIDATES = 100_000
 _LISTS = ("user_features", "item_features", "context_features", "candidate_features", "event_features")

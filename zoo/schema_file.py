@@ -11,7 +11,8 @@ from typing import Any
 import pandas as pd
 
 from zoo.configs import from_config, to_config
-from zoo.preparation import Data, prepare
+from zoo.data import Data
+from zoo.preparation import prepare
 from zoo.reading import read_log
 from zoo.schema import Schema
 

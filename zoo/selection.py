@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from zoo.schema import History, Schema
+from zoo.schema import DEFAULT_HISTORY, History, HistoryArgument, Schema, named_histories
 from zoo.spec import Spec
 
 _EVER = 2**60
@@ -34,6 +34,24 @@ def age_range(schema: Schema, history: History) -> tuple[int, int]:
     delay = schema.feedback_delay if schema.negatives or required_labels(schema, history) else 0
     oldest = _EVER if history.newer_than is None else milliseconds(history.newer_than)
     return max(milliseconds(history.older_than), milliseconds(delay)), oldest
+
+
+def checked_histories(history: HistoryArgument | None, schema: Schema, spec: Spec | None) -> dict[str, History]:
+    """The histories that `prepare`'s arguments ask for."""
+    if history is None:
+        history = spec.histories if spec else DEFAULT_HISTORY
+    histories = named_histories(history, schema)
+    for name, each in histories.items():
+        if operator.ge(*age_range(schema, each)):
+            raise ValueError(
+                f"History {name!r} would be empty until the feedback delay has passed. Raise `newer_than`."
+            )
+    if spec and (schema, histories) != (spec.schema, spec.histories):
+        raise ValueError(
+            f"`spec` was made for {spec.schema} and history={spec.histories}. "
+            "Pass spec.schema as the schema, and leave `history` out."
+        )
+    return histories
 
 
 def content(

@@ -19,11 +19,12 @@ import pandas as pd
 import tensorflow as tf
 
 from zoo import serving
+from zoo.data import Data
 from zoo.datasets import simulate
 from zoo.metrics import auc
 from zoo.models import Ranker
 from zoo.prediction import predict
-from zoo.preparation import Data, prepare
+from zoo.preparation import prepare
 from zoo.schema import History, Schema
 
 _TOLERANCE = 1e-5

@@ -120,6 +120,10 @@ class Timelines:
                 f"and the limit is {MAX_CANDIDATES:,}. Check its user, its time and any request id."
             )
 
+    def scoring(self, rows: np.ndarray) -> Timelines:
+        """The same events, with other rows as the examples."""
+        return Timelines(self.spec, self.rows.replace(scored=rows), self.columns)
+
     def request_of_rows(self) -> np.ndarray:
         """For each of `rows`, its request, or -1 if it only serves as history."""
         requests = np.full(len(self.rows.row), -1, np.int32)

@@ -17,10 +17,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from zoo.arguments import require_count
 from zoo.batches import Batches
 from zoo.checkpoint import Checkpoint
+from zoo.data import Data
 from zoo.models import Ranker
 from zoo.models.divergence import Diverged
 from zoo.models.training_record import TrainingRecord
-from zoo.preparation import Data
 from zoo.runs import Run, RunFiles
 from zoo.spec import Spec
 

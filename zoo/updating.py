@@ -1,17 +1,21 @@
 """Trains yesterday's model on the events since, and judges whether it may replace the live one."""
 
 import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from zoo.arguments import Duration, require_count, to_seconds
-from zoo.batches import Batches
+from zoo.arguments import Duration, require_count, require_share, to_seconds
+from zoo.batches import DEFAULT_BATCH_SIZE, Batches
 from zoo.checkpoint import Checkpoint
+from zoo.columns import require_log
 from zoo.comparison.measuring import Scorecard
+from zoo.file_shards import FileShards
+from zoo.files import ROWS_IN_MEMORY, Scratch
 from zoo.models import Ranker
 from zoo.models.growth import grown
-from zoo.preparation import DEFAULT_BATCH_SIZE
+from zoo.models.replicas import require_one_worker
 from zoo.run_folder import RunFolder
 from zoo.update_data import UpdateData
 
@@ -54,8 +58,9 @@ class Update:
 
 def update(
     model: Ranker,
-    log: pd.DataFrame,
+    log: pd.DataFrame | str | os.PathLike[str],
     *,
+    columns: Sequence[str] | None = None,
     live: Ranker | None = None,
     newest: float = 0.1,
     forget_after: Duration | None = None,
@@ -64,6 +69,7 @@ def update(
     items: pd.DataFrame | None = None,
     batch_size: int = DEFAULT_BATCH_SIZE,
     keep_negatives: float = 1.0,
+    rows_in_memory: int = ROWS_IN_MEMORY,
     checkpoints: str | os.PathLike[str] | RunFolder | None = None,
     verbose: bool = True,
 ) -> Update:
@@ -73,12 +79,14 @@ def update(
 
     Args:
         model: A trained ranker, which is left as it is.
-        log: The new rows, with as many earlier ones as the histories need.
+        log: The new rows, with as many earlier ones as the histories need. Given as a path, they need not fit
+            in memory.
         live: The model to beat, if it is not `model`.
         newest: The share of the new rows to hold out and judge on. The next update trains on them.
         forget_after: Free the rows of ids that the log does not show within this span of its end, such as "90d".
         epochs: Passes over the new rows. With 0, the model only gets its new rows.
         users, items, batch_size, keep_negatives: As for `zoo.prepare`.
+        columns, rows_in_memory: For a path, as for `zoo.prepare_on_disk`.
         checkpoints: A folder from which the same call resumes.
         verbose: Show progress.
     """
@@ -91,7 +99,20 @@ def update(
     if live.spec.schema != model.spec.schema:
         raise ValueError(f"The live model has another schema, {live.spec.schema}. Compare them with zoo.compare.")
     span = None if forget_after is None else to_seconds("forget_after", forget_after)
-    data = UpdateData(log, model.spec, _last(model), newest, (users, items), batch_size, keep_negatives)
+    for name, count in (("batch_size", batch_size), ("rows_in_memory", rows_in_memory)):
+        require_count(name, count)
+    for name, share in (("newest", newest), ("keep_negatives", keep_negatives)):
+        require_share(name, share)
+    spec, tables, scratch = model.spec, (users, items), Scratch()
+    shards: Iterable[pd.DataFrame]
+    if isinstance(log, str | os.PathLike):
+        extra = [spec.schema.weight] if spec.schema.weight else []
+        shards = FileShards(log, columns, spec.schema, tables, scratch.path, rows_in_memory, extra, spec)
+        index = pd.RangeIndex(shards.total_rows)
+    else:
+        require_log(log)
+        shards, index = [log.reset_index(drop=True)], log.index
+    data = UpdateData(shards, index, spec, _last(model), newest, tables, batch_size, keep_negatives)
     new, held_out = data.grown(span)
     if _last(live) >= held_out.span[0]:
         raise ValueError(
@@ -101,6 +122,7 @@ def update(
     if held_out.blank:
         raise ValueError("None of the newest rows has a label, so no model can be judged. Raise `newest`.")
     if folder := RunFolder.of(checkpoints):
+        require_one_worker("`checkpoints`")
         models = {"starting model": model.digest(), "live model": live.digest()}
         folder.claim(**models, epochs=epochs, newest=newest, forget_after=span, **new.description())
 

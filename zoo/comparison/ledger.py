@@ -12,7 +12,7 @@ from zoo.comparison.measuring import Scorecard
 from zoo.comparison.references import REFERENCES, Scores
 from zoo.comparison.slices import slice_test_period
 from zoo.comparison.verdicts import TOTAL_LOSS, judge
-from zoo.preparation import Data
+from zoo.data import Data
 
 PREDICTION_KEYS = "row", "model", "seed", "drawn"
 _METRICS = "auc", "gauc", "log_loss", "calibration", "relaimpr", "ndcg", "rmse", "mae", "pair_accuracy", "loss"

@@ -7,11 +7,11 @@ import tensorflow as tf
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from zoo.batches import Batches
+from zoo.data import Data
 from zoo.labels import Target
 from zoo.metrics import Outcomes
 from zoo.models.summaries import count
 from zoo.models.visibility import visible
-from zoo.preparation import Data
 from zoo.spec import Spec
 
 ITEM_RATE, TREES = REFERENCES = "Item rate", "Boosted trees"

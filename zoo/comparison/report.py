@@ -76,6 +76,8 @@ class Report:
 
         If one of them cannot be written, all others are before the error is raised.
         """
+        if not self.models[self.winner].is_chief:
+            return
         writers: dict[str, Callable[[Path], object]] = {
             "report.html": lambda file: file.write_text(render(self, whole_page=True), encoding="utf-8"),
             "predictions.parquet": functools.partial(self.predictions.to_parquet, index=False),

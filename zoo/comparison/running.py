@@ -17,10 +17,11 @@ from zoo.comparison.latency import scoring_milliseconds
 from zoo.comparison.ledger import PREDICTION_KEYS, Ledger, validation_losses
 from zoo.comparison.references import ITEM_RATE, REFERENCES, TREES, BoostedTrees, ItemRate
 from zoo.comparison.report import Report
+from zoo.data import Data
 from zoo.files import file_names
 from zoo.models import BST, BSTDIN, DIN, CCFormer, Pooling, Ranker, WideDeep
-from zoo.preparation import Data
-from zoo.run_folder import RunFolder
+from zoo.models.replicas import require_one_worker
+from zoo.run_folder import AnotherRun, RunFolder
 from zoo.runs import Run
 from zoo.training import ModelFactory, most_epochs, train
 
@@ -76,6 +77,7 @@ def compare(
     slices = [slices] if isinstance(slices, str) else list(slices)
     ledger = Ledger(data, slices)
     if folder := RunFolder.of(checkpoints):
+        require_one_worker("`checkpoints`")
         folder.claim(models=list(factories), seeds=seeds, epochs=epochs, slices=slices, **data.train.description())
 
     errors: dict[str, Exception] = {}
@@ -84,6 +86,8 @@ def compare(
     def isolated(name: str) -> Iterator[None]:
         try:
             yield
+        except AnotherRun:
+            raise
         except Exception as error:  # a user's model can raise anything
             errors[name] = error
             _LOGGER.warning("%s failed, and is left out: %s", name, _describe(error))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from zoo.columns import factorize
-from zoo.preparation import Data
+from zoo.data import Data
 
 _MOST_VALUES = 12
 _RANGES = 5

@@ -139,5 +139,9 @@ class Encoding(Storable):
             np.array_equal(getattr(self, field.name), getattr(other, field.name)) for field in dataclasses.fields(self)
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What Spark sends to its executors, which leaves out any look-up table of TensorFlow's."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.wire.dtype}{f', {self.rows:,} rows' if self.rows else ''})"
