@@ -53,5 +53,5 @@ class DivergenceGuard:
             )
         if model.compute_dtype == "float16":
             return "float16 has probably overflowed. Use dtype='mixed_bfloat16', or a lower learning rate."
-        rates = (float(each.learning_rate) for each in (model.optimizer, model.table_optimizer))
+        rates = (float(each.learning_rate.numpy()) for each in (model.optimizer, model.table_optimizer))
         return "The learning rates, {:.2g} and {:.2g} for the tables, are probably too high.".format(*rates)

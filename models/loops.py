@@ -96,7 +96,7 @@ class Loops(keras.Model):
         steps = steps_per_epoch or len(x)
         callbacks = self._callback_list(callbacks, verbose, steps, epochs=epochs, add_history=True)
         # The step count enters the seed so that a second `fit` does not replay the first one's order.
-        seed = self.shuffle_seed + int(self.optimizer.iterations)
+        seed = self.shuffle_seed + int(self.optimizer.iterations.numpy())
         if self._distribute_strategy:
             seed = shared_seed(self.distribute_strategy, seed, [x.size, len(x), *x.span, steps, epochs - initial_epoch])
         if isinstance(validation_freq, int):

@@ -165,8 +165,9 @@ class Trainer(Loops):
 
     def _measure_on_replicas(self, batch: Batch, jit_compile: bool) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         strategy, measure = self.distribute_strategy, self._traced(self.measure_batch, jit_compile)
-        scores = strategy.gather(strategy.run(lambda: measure(own_rows(batch)[0])[1]), axis=0)
-        return self.get_metrics_result(), {name: each[: batch[2].shape[0]] for name, each in scores.items()}
+        parts = strategy.run(lambda: measure(own_rows(batch)[0])[1])
+        scores = {name: strategy.gather(each, axis=0)[: batch[2].shape[0]] for name, each in parts.items()}
+        return self.get_metrics_result(), scores
 
     def _by_row(
         self, ids: Sequence[Tensor], slices: Sequence[Tensor], jit_compile: bool = False

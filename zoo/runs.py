@@ -41,7 +41,7 @@ class RunFiles:
         facts = {
             "class": type(model).__name__,
             **model.arguments(),
-            "learning rate": float(model.optimizer.learning_rate),
+            "learning rate": float(model.optimizer.learning_rate.numpy()),
         }
         description = json.dumps(facts, default=repr)
         if made.exists():
