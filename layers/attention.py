@@ -8,6 +8,7 @@ from keras import ops
 from zoo.layers.arguments import Shape, Tensor, require_divisor, require_positive
 from zoo.layers.masking import MaskedLayer, softmax, zero_padding
 from zoo.layers.projection import project
+from zoo.layers.recording import recorded
 
 
 @keras.saving.register_keras_serializable(package="zoo")
@@ -55,11 +56,11 @@ class Attention(MaskedLayer):
         # Padding has values of zero, so an empty sequence needs no care.
         scores = ops.cast(score(queries, sequence), "float32") + ops.where(mask, 0.0, -1e30)[:, None, None]
         if own is None:
-            context = gather(ops.cast(softmax(scores), sequence.dtype), sequence)
+            context = gather(ops.cast(recorded(self, softmax(scores)), sequence.dtype), sequence)
         else:
             own_scores = ops.sum(queries * self._split(project(own, self.key)), axis=-1, keepdims=True)
             scores = ops.concatenate([ops.swapaxes(ops.cast(own_scores, "float32"), 1, 2), scores], axis=-1)
-            weights = ops.cast(softmax(scores), sequence.dtype)
+            weights = ops.cast(recorded(self, softmax(scores)), sequence.dtype)
             own_weights, weights = weights[..., :1], weights[..., 1:]
             context = gather(weights, sequence) + ops.swapaxes(own_weights, 1, 2) * self._split(
                 project(own, self.value)

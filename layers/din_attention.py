@@ -10,6 +10,7 @@ from zoo.layers.arguments import Shape, Tensor, require_positive
 from zoo.layers.dice import Dice
 from zoo.layers.masking import MaskedLayer, group, masked_softmax, ungroup, zero_padding
 from zoo.layers.projection import Projection, project
+from zoo.layers.recording import recorded
 
 _PAIRS_IN_A_TURN = 2**17  # TensorFlow runs up to ten turns at once
 
@@ -81,7 +82,8 @@ class DinAttention(MaskedLayer):
         query, key = query + difference, key - difference
 
         def pool(scores: Tensor) -> Tensor:
-            return ops.matmul(masked_softmax(scores, mask[:, None]) if self.softmax else scores, sequence)
+            weights = masked_softmax(scores, mask[:, None]) if self.softmax else scores
+            return ops.matmul(recorded(self, weights), sequence)
 
         # The first layer is one product of the longer side with the weights scaled by the shorter.
         count, length = candidates.shape[1], sequence.shape[1]

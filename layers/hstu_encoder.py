@@ -9,6 +9,7 @@ from zoo.layers.arguments import Shape, Tensor, require_divisor, require_positiv
 from zoo.layers.masking import MaskedLayer, zero_padding
 from zoo.layers.normalization import LayerNorm
 from zoo.layers.projection import Projection
+from zoo.layers.recording import recorded
 
 _LAST_TIME_BUCKET = 128
 _TIME_BUCKET_WIDTH = 0.301
@@ -137,7 +138,8 @@ class HstuBlock(MaskedLayer):
     ) -> Tensor:
         # The heads share the bias, so it is the cheaper place for the mask.
         bias = ops.where(seen, ops.take(self.position, distance) + ops.take(self.time, bucket), _UNSEEN)
-        return ops.matmul(ops.silu(ops.matmul(query, ops.swapaxes(key, 2, 3)) + bias[:, None]), value)
+        weights = ops.silu(ops.matmul(query, ops.swapaxes(key, 2, 3)) + bias[:, None])
+        return ops.matmul(recorded(self, weights), value)
 
     def _change(self, context: Tensor, gate: Tensor, training: bool) -> Tensor:
         batch, _, count, _ = ops.shape(context)

@@ -10,6 +10,7 @@ from zoo.models.hstu import HSTU
 from zoo.models.pooling import Pooling
 from zoo.models.ranker import Ranker
 from zoo.models.rowwise_adagrad import RowwiseAdagrad
+from zoo.models.two_tower import TwoTower
 from zoo.models.wide_deep import WideDeep
 
 __all__ = [
@@ -24,5 +25,6 @@ __all__ = [
     "Pooling",
     "Ranker",
     "RowwiseAdagrad",
+    "TwoTower",
     "WideDeep",
 ]

@@ -28,3 +28,6 @@ class BST(Ranker):
             encoder(history.tokens, history.mask, candidates=fields.candidates)
             for encoder, history in zip(self.encoders, fields.histories, strict=True)
         ]
+
+    def attention_layers(self) -> list[Any]:
+        return [encoder.blocks[-1].attention for encoder in self.encoders]

@@ -86,6 +86,9 @@ class CCFormer(Ranker):
         pooled = [masked_mean(tokens, mask) for tokens, mask, _ in histories]
         return [candidates, ops.mean(user, axis=1), *pooled]
 
+    def attention_layers(self) -> list[Any]:
+        return self.blocks[0].history_attentions  # later blocks read a compressed history
+
 
 class InteractionBlock(MaskedLayer):
     """Updates the user tokens, the candidates and each history."""

@@ -38,3 +38,6 @@ class DIN(Ranker):
             pool(fields.candidates, history.tokens, history.mask, fields.candidate_mask)
             for pool, history in zip(self.pools, fields.histories, strict=True)
         ]
+
+    def attention_layers(self) -> list[Any]:
+        return self.pools

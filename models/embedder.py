@@ -77,6 +77,10 @@ class Embedder(keras.layers.Layer):
             pairs.append(self.tables(ids, table=table, dropout=self.id_dropout))
         return Vectors(profile, shown, pairs, items, events)
 
+    def embed_items(self, items: dict[str, Tensor]) -> Tensor:
+        """`[B, C, dim]` for `[B, C]` items alone."""
+        return self._sum("items", [items])
+
     def _sum(self, group: str, sides: list[dict[str, Tensor]]) -> Tensor:
         names = self.spec.encodings[group]
         return tf.add_n([self._embed(group, name, tf.concat([side[name] for side in sides], 1)) for name in names])

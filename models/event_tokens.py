@@ -8,7 +8,9 @@ import tensorflow as tf
 from keras import ops
 
 from zoo.layers.arguments import Shape, Tensor
+from zoo.layers.masking import zero_padding
 from zoo.layers.projection import project
+from zoo.models.fields import EmbeddedHistory
 
 POSITIONS = "age", "sines", "none"
 # In milliseconds: any age at all, then 2 seconds to 2 years by doubling.
@@ -45,6 +47,13 @@ class EventTokens(keras.layers.Layer):
         )
         if self.position == "age":
             self.rank = self.add_weight(name="rank", shape=(len(_RANK_STEPS), shape[1]), initializer="zeros")
+
+    def embed(self, history: dict[str, Any], items: Tensor, event: Tensor | None) -> EmbeddedHistory:
+        """The tokens of what is `visible` of a history, given the vectors of its items and its event features."""
+        if event is not None and "arrived" in history:
+            event = zero_padding(event, history["arrived"])
+        tokens = self(items, history["feedback"], history["age"], event=event)
+        return EmbeddedHistory(zero_padding(tokens, history["mask"]), history["mask"], history["age"])
 
     def call(self, items: Tensor, feedback: Tensor, age: Tensor, event: Tensor | None = None) -> Tensor:
         code = ops.concatenate(

@@ -29,3 +29,6 @@ class HSTU(Ranker):
             encoder(fields.candidates, history.tokens, history.age // 1000, history.mask)
             for encoder, history in zip(self.encoders, fields.histories, strict=True)
         ]
+
+    def attention_layers(self) -> list[Any]:
+        return [encoder.blocks[-1] for encoder in self.encoders]

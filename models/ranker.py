@@ -8,11 +8,10 @@ from keras import ops
 
 from zoo.features.base import PADDING
 from zoo.layers.arguments import Tensor, require_choice, require_positive, require_rate, require_weight
-from zoo.layers.masking import zero_padding
 from zoo.models.configured import Configured
 from zoo.models.embedder import Embedder
 from zoo.models.event_tokens import POSITIONS, EventTokens
-from zoo.models.fields import EmbeddedHistory, Fields
+from zoo.models.fields import Fields
 from zoo.models.head import Head
 from zoo.models.next_item import NextItem
 from zoo.models.summaries import count, count_alike, lean, pool
@@ -77,8 +76,7 @@ class Ranker(Configured):
         # Not `self.history`, where Keras keeps what `fit` returned.
         self.history_limit = history
         self.embedder = Embedder(spec, dim, id_dropout, name="embedder")
-        gaps = bool(spec.schema.feedback_delay) or any(target.gaps for target in spec.targets.values())
-        self.event_tokens = [EventTokens(gaps, position) for _ in spec.histories]
+        self.event_tokens = [EventTokens(spec.feedback_has_gaps, position) for _ in spec.histories]
         self.head = Head(hidden, dropout, len(spec.targets), experts, name="head")
         self.next_item = NextItem(spec, dim, next_item_weight, name="next_item") if next_item_weight else None
 
@@ -95,6 +93,10 @@ class Ranker(Configured):
             that is `dim` wide is also multiplied with the candidate.
         """
         raise NotImplementedError(f"{type(self).__name__} must define `interest`.")
+
+    def attention_layers(self) -> list[Any]:
+        """For each history, the layer through which the candidates attend to it, whose weights `zoo.explain` shows."""
+        return []
 
     def call(self, inputs: dict[str, Any], labels: dict[str, Tensor] | None = None) -> dict[str, Tensor]:
         """For each label, `[B, C]` logits, or quantities in the label's own unit.
@@ -115,10 +117,7 @@ class Ranker(Configured):
         for history, items, event, to_tokens in zip(
             inputs["histories"].values(), vectors.items, vectors.events, self.event_tokens, strict=True
         ):
-            if event is not None and "arrived" in history:
-                event = zero_padding(event, history["arrived"])
-            tokens = to_tokens(items, history["feedback"], history["age"], event=event)
-            histories.append(EmbeddedHistory(zero_padding(tokens, history["mask"]), history["mask"], history["age"]))
+            histories.append(to_tokens.embed(history, items, event))
             sums += pool(histories[-1])
             if self.summaries:
                 leanings += lean(history, items, self.spec)

@@ -26,11 +26,14 @@ class Catalogue:
                 tf.Variable(each, False, name=CATALOGUE, dtype=dtype) for each, dtype in pairs
             ]
 
+    def look_up(self, ids: tf.Tensor, times: tf.Tensor) -> dict[str, tf.Tensor]:
+        rows = self._table.find(ids, times)
+        with tf.name_scope(CATALOGUE):
+            return {name: tf.gather(values, tf.gather(places, rows)) for name, (values, places) in self.columns.items()}
+
     def fill(self, sent: dict[str, tf.Tensor], times: tf.Tensor) -> dict[str, tf.Tensor]:
-        rows, filled = self._table.find(sent[self._key.name], times), dict(sent)
-        for name, (values, places) in self.columns.items():
+        filled = dict(sent)
+        for name, values in self.look_up(sent[self._key.name], times).items():
             missing = self._wires[name].is_missing(sent[name])
-            missing = missing[..., None] if self._wires[name].shape else missing
-            with tf.name_scope(CATALOGUE):
-                filled[name] = tf.where(missing, tf.gather(values, tf.gather(places, rows)), sent[name])
+            filled[name] = tf.where(missing[..., None] if self._wires[name].shape else missing, values, sent[name])
         return filled

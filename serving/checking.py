@@ -16,6 +16,7 @@ from zoo.serving.loaded_version import LoadedVersion
 from zoo.serving.manifest import MANIFEST, read_manifest, tolerances
 from zoo.serving.messages import Arrays, predict_request
 from zoo.serving.native import Reply
+from zoo.serving.retrieval_signature import EXCLUDE_SEEN, RETRIEVAL_SCORE
 from zoo.serving.signature import CANDIDATE_COUNT, DESCRIBE, HISTORY_LENGTH, HISTORY_TIME, SCORE, SELF_TEST
 from zoo.serving.version_folders import list_versions
 from zoo.serving.warm_up import Example, read_examples
@@ -63,6 +64,9 @@ def _check_files(findings: Findings, folder: Path, graph: Any) -> None:
         ports = [port for each in signatures for port in (*each.inputs.items(), *each.outputs.items())]
         unbatched = [name for name, port in ports if [axis.size for axis in port.tensor_shape.dim[:1]] != [-1]]
         _require_none(unbatched, "The first axis of {} is not the batch.")
+    if RETRIEVAL_SCORE in signatures[0].outputs and EXCLUDE_SEEN in signatures[0].inputs:
+        findings.skip(GPU, "A retriever returns its items from the host.")
+        return
     if not placement.knows_gpu_kernels():
         findings.skip(GPU, "This build of TensorFlow has no GPU kernels to look up.")
         return

@@ -18,9 +18,12 @@ from zoo.schema import Schema
 from zoo.serving.dialogue import Dialogue, Steps
 from zoo.serving.findings import Findings
 from zoo.serving.live_check import check_server
+from zoo.serving.recommending import recommend, retrieve
 from zoo.serving.request_table import Rows
+from zoo.serving.retrieval_signature import RETRIEVER
 
 _MESSAGE_BYTES = 2**28
+_RETRIEVED = 100
 _MOST_RETRIES = 4  # gRPC's own bound
 
 
@@ -35,6 +38,7 @@ class _Connection:
         model: str,
         *,
         version: int | str | None = None,
+        retriever: str = RETRIEVER,
         timeout: float = 30.0,
         retries: int = 3,
         tls: bool | str | os.PathLike[str] | grpc.ChannelCredentials = False,
@@ -47,6 +51,7 @@ class _Connection:
             raise ValueError(f"`retries` must be from 0 to {_MOST_RETRIES}. Received: {retries=}")
         self.address, self.model = address, model
         self._dialogue = Dialogue(address, model, version, timeout)
+        self._retriever = Dialogue(address, retriever, None, timeout)
         self._credentials, self._options = _credentials(tls), _channel_options(retries)
         self._channel: Any = None
         self._opening = threading.Lock()
@@ -72,6 +77,7 @@ class Client(_Connection):
         address: The server's gRPC address, such as "localhost:8500".
         model: The name under which the server holds the model.
         version: A version's number, or a label such as "stable". Left out, the newest that the server holds answers.
+        retriever: The name of the model on the same server that `retrieve` and `recommend` get items from.
         timeout: The longest wait for a call's answer, in seconds, with its retries.
         retries: How often to try again while the server is unavailable. No other fault is retried.
         tls: True trusts the usual authorities, and a path the certificates in that file. For mutual TLS,
@@ -109,6 +115,40 @@ class Client(_Connection):
     def score_many(self, requests: Iterable[Mapping[str, Any]]) -> list[pd.DataFrame]:
         """Scores requests, each a dict of `score`'s arguments, in few calls. All are checked before any is sent."""
         return self._run(self._dialogue.score(list(requests)))
+
+    def retrieve(
+        self,
+        user: Mapping[str, Any],
+        history: Rows | None,
+        count: int = _RETRIEVED,
+        *,
+        exclude_seen: bool = False,
+        time: Any = None,
+    ) -> pd.DataFrame:
+        """The retriever's best `count` items, with their item features and `retrieval_score`, ready for `score`."""
+        return self._run(retrieve(self._retriever, user, history, count, exclude_seen, time))
+
+    def recommend(
+        self,
+        user: Mapping[str, Any],
+        history: Rows | None,
+        k: int = 10,
+        *,
+        count: int = _RETRIEVED,
+        exclude_seen: bool = False,
+        by: str | None = None,
+        time: Any = None,
+    ) -> pd.DataFrame:
+        """Retrieves items, ranks them, and returns the best with their item features and scores.
+
+        Args:
+            user, history, time: As for `score`.
+            k: How many to return. There are fewer if the retriever runs out of items.
+            count: How many to retrieve and rank.
+            exclude_seen: Leave out the items of `history`.
+            by: The label to order by. Left out, it is the first.
+        """
+        return self._run(recommend(self._retriever, self._dialogue, user, history, k, count, exclude_seen, by, time))
 
     def schema(self) -> Schema:
         """That of the version that answers now."""
@@ -159,6 +199,32 @@ class AsyncClient(_Connection):
 
     async def score_many(self, requests: Iterable[Mapping[str, Any]]) -> list[pd.DataFrame]:
         return await self._run(self._dialogue.score(list(requests)))
+
+    async def retrieve(
+        self,
+        user: Mapping[str, Any],
+        history: Rows | None,
+        count: int = _RETRIEVED,
+        *,
+        exclude_seen: bool = False,
+        time: Any = None,
+    ) -> pd.DataFrame:
+        return await self._run(retrieve(self._retriever, user, history, count, exclude_seen, time))
+
+    async def recommend(
+        self,
+        user: Mapping[str, Any],
+        history: Rows | None,
+        k: int = 10,
+        *,
+        count: int = _RETRIEVED,
+        exclude_seen: bool = False,
+        by: str | None = None,
+        time: Any = None,
+    ) -> pd.DataFrame:
+        return await self._run(
+            recommend(self._retriever, self._dialogue, user, history, k, count, exclude_seen, by, time)
+        )
 
     async def schema(self) -> Schema:
         return (await self._run(self._dialogue.describe())).signature.schema

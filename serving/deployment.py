@@ -1,9 +1,11 @@
 """Writes TensorFlow Serving's configs, and a Compose file that runs it with them."""
 
+import contextlib
 import json
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from google.protobuf import text_format
@@ -11,9 +13,10 @@ from tensorflow_serving.config import model_server_config_pb2
 
 from zoo.files import staged
 from zoo.serving.batching import MAX_BATCH
+from zoo.serving.retrieval_signature import RETRIEVER
 from zoo.serving.version_folders import list_versions
 
-MODELS = "models.config"
+MODELS, COMPOSE = "models.config", "compose.yaml"
 _TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), keep_trailing_newline=True)
 # A string in JSON is one in YAML too. Compose would fill in a variable after a single $.
 _TEMPLATES.filters["quoted"] = lambda text: json.dumps(str(text), ensure_ascii=False).replace("$", "$$")
@@ -33,6 +36,7 @@ def write_configs(
     name: str | None = None,
     stable: int | None = None,
     canary: int | None = None,
+    retriever: str | os.PathLike[str] | None = None,
 ) -> dict[str, int]:
     """Writes `models.config`, `batching.config`, `monitoring.config` and `compose.yaml`, and returns the labels.
 
@@ -45,12 +49,22 @@ def write_configs(
         name: The model's name. Left out, it is that in `out` already, or else the folder's.
         stable: The version with that label. Left out, it stays; at first it is the newest besides the canary.
         canary: The version with that label, if any.
+        retriever: The folder of a retriever's exports, whose newest version is served too. Later calls keep it.
     """
     base, folder = Path(path).expanduser().resolve(), Path(out).expanduser()
-    earlier = _read_config(folder / MODELS)
+    earlier, *retrievers = _read_config(folder / MODELS)
+    beside = Path(retriever).expanduser().resolve() if retriever else None
+    if beside and not retrievers:
+        if not list_versions(beside):
+            raise ValueError(f"{str(retriever)!r} has no version. Export the retriever there first.")
+        if (folder / COMPOSE).exists() and f"/models/{RETRIEVER}" not in (folder / COMPOSE).read_text("utf-8"):
+            raise ValueError(f"{folder / COMPOSE} does not mount /models/{RETRIEVER}. Add that, or delete the file.")
+        retrievers = [{"name": RETRIEVER, "base_path": f"/models/{RETRIEVER}", "model_platform": "tensorflow"}]
     name = name or earlier.name or base.name
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise ValueError(f"A model's name must be letters, digits, _, . and -, not {name!r}. Give one with --name.")
+    if retrievers and name == RETRIEVER:
+        raise ValueError(f"{RETRIEVER!r} is the retriever's name. Give the ranker another with --name.")
     if earlier.name not in ("", name):
         raise ValueError(f"{folder / MODELS} is for the model {earlier.name!r}. Choose another --out.")
     versions = sorted(list_versions(base))
@@ -78,24 +92,25 @@ def write_configs(
     others = {
         "batching.config": _BATCHING,
         "monitoring.config": _MONITORING,
-        "compose.yaml": _TEMPLATES.get_template("compose.yaml.jinja").render(name=name, base=base),
+        COMPOSE: _TEMPLATES.get_template(f"{COMPOSE}.jinja").render(
+            models={name: base} | ({RETRIEVER: beside} if beside else {})
+        ),
     }
     files = {file: text for file, text in others.items() if not (folder / file).exists()}  # users edit these
-    files[MODELS] = str(model_server_config_pb2.ModelServerConfig(model_config_list={"config": [model]}))
+    files[MODELS] = str(model_server_config_pb2.ModelServerConfig(model_config_list={"config": [model, *retrievers]}))
     with staged(folder) as scratch:
         for file, text in files.items():
             (scratch / file).write_text(text, "utf-8")
     return labels
 
 
-def _read_config(file: Path) -> model_server_config_pb2.ModelConfig:
-    """The one model's entry, which is empty if there is no such file."""
+def _read_config(file: Path) -> list[Any]:
+    """The ranker's entry, which is empty if there is no such file, and then any retriever's."""
     if not file.exists():
-        return model_server_config_pb2.ModelConfig()
-    try:
-        (model,) = text_format.Parse(
-            file.read_bytes(), model_server_config_pb2.ModelServerConfig()
-        ).model_config_list.config
-    except (text_format.ParseError, ValueError) as error:
-        raise ValueError(f"{file} is not the config of one model, and is left alone. Choose another --out.") from error
-    return model
+        return [model_server_config_pb2.ModelConfig()]
+    config = model_server_config_pb2.ModelServerConfig()
+    with contextlib.suppress(text_format.ParseError, UnicodeError):
+        models = list(text_format.Parse(file.read_bytes(), config).model_config_list.config)
+        if models and [each.name for each in models[1:]] in ([], [RETRIEVER]):
+            return models
+    raise ValueError(f"{file} is not the config of one model, and is left alone. Choose another --out.")

@@ -22,7 +22,6 @@ from zoo.serving.signature import DESCRIBE, SCORE, Encoded, Signature
 _TRUSTED_SECONDS = 5.0
 _POLL_SECONDS = 0.1
 _MOST_TRIES = 5
-_NEEDED = {"user", "history", "candidates"}
 _AVAILABLE = get_model_status_pb2.ModelVersionStatus.AVAILABLE
 _FAULTS: dict[StatusCode, tuple[type[Exception], str]] = {
     StatusCode.UNAVAILABLE: (
@@ -71,11 +70,13 @@ class Dialogue:
         )
         self._known: list[_Known] = []  # the latest described first
 
-    def score(self, requests: Sequence[Mapping[str, Any]]) -> Steps[list[pd.DataFrame]]:
+    def score(self, requests: Sequence[Mapping[str, Any]], kind: str = "ranker") -> Steps[list[pd.DataFrame]]:
         """Scores by the schema of the version that answers, which may not be the one that was last described."""
         scores: list[pd.DataFrame] = []
         for _ in range(_MOST_TRIES):
-            known = next(self._trusted(), None) or (yield from self.describe())
+            known = yield from self.known()
+            if known.signature.kind != kind:
+                raise ValueError(f"{self.subject} is a {known.signature.kind}, not a {kind}. Check the client's names.")
             try:
                 for batch in divide(_encode(known.signature, requests, len(scores))):
                     version, outputs = yield from self.predict(SCORE, merge([each.arrays for each in batch]))
@@ -88,6 +89,9 @@ class Dialogue:
                 if (yield from self.describe()).text == known.text:
                     raise
         raise ConnectionError(f"{self.subject} keeps changing its version. Choose one with Client(version=...).")
+
+    def known(self) -> Steps[_Known]:
+        return next(self._trusted(), None) or (yield from self.describe())
 
     def describe(self, version: int | None = None) -> Steps[_Known]:
         version, outputs = yield from self.predict(DESCRIBE, {"rows": np.zeros(1, np.int64)}, version)
@@ -153,9 +157,9 @@ class Dialogue:
 def _encode(signature: Signature, requests: Sequence[Mapping[str, Any]], start: int) -> list[Encoded]:
     encoded = []
     for number, request in enumerate(requests[start:], start):
-        if not isinstance(request, Mapping) or set(request) - {"time"} != _NEEDED:
+        if not isinstance(request, Mapping) or set(request) - {"time"} != signature.needs:
             raise ValueError(
-                f"`requests` must list dicts with the keys {sorted(_NEEDED)}, and perhaps 'time'. "
+                f"`requests` must list dicts with the keys {sorted(signature.needs)}, and perhaps 'time'. "
                 f"Request {number} is not one."
             )
         try:

@@ -1,8 +1,8 @@
-"""Publishes a ranker as the next version of a SavedModel."""
+"""Publishes a model as the next version of a SavedModel."""
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,14 @@ import pandas as pd
 import tensorflow as tf
 
 from zoo.files import unfinished
-from zoo.models import Ranker
+from zoo.models import Ranker, TwoTower
 from zoo.models.divergence import weight_not_finite
 from zoo.serving.checking import GPU, check
-from zoo.serving.graph import ServingGraph
+from zoo.serving.graph import RequestGraph, ServingGraph
 from zoo.serving.manifest import MANIFEST, read_manifest, write_manifest
-from zoo.serving.signature import DESCRIBE, SCORE, SELF_TEST
+from zoo.serving.retrieval_graph import RetrievalGraph
+from zoo.serving.retrieval_signature import RETRIEVAL_SCORE
+from zoo.serving.signature import CANDIDATE_COUNT, DESCRIBE, SCORE, SELF_TEST
 from zoo.serving.version_folders import list_versions, publish
 from zoo.serving.warm_up import Example, made_up_requests, write_examples
 
@@ -25,7 +27,7 @@ _MOST_ROUNDING = 0.05
 
 
 def export(
-    model: Ranker,
+    model: Ranker | TwoTower,
     path: str | os.PathLike[str],
     *,
     items: pd.DataFrame | None = None,
@@ -36,17 +38,18 @@ def export(
 
     The version is written aside and must pass `check`, which loads it as the server would and compares it with the
     model. Only then does it get its number, so a server that watches `path` never sees a partial or broken one.
+    Of several workers, only the chief writes; the others return `path`.
 
     Args:
-        model: A trained ranker.
+        model: A trained ranker, or a retriever.
         path: The model's folder on the server.
         items: An item table, as for `zoo.prepare`, to include. Requests may then leave out the item features
-            that it has. Any that they do send win.
+            that it has. Any that they do send win. A retriever needs it, and recommends its items alone.
         int8: Store the embedding tables in about a quarter of the bytes.
         metrics: Figures for the manifest, beside those of the model's last `fit`.
     """
-    if not isinstance(model, Ranker):
-        raise ValueError(f"Only a zoo.models.Ranker can be exported, not {type(model).__name__}.")
+    if not isinstance(model, Ranker | TwoTower):
+        raise ValueError(f"Only a zoo.models.Ranker or a retriever can be exported, not {type(model).__name__}.")
     if broken := weight_not_finite(model):
         raise ValueError(f"Weight {broken!r} is not finite. Train again, with a lower learning rate.")
     base = Path(path).expanduser()
@@ -54,15 +57,24 @@ def export(
         return base
     if (base / "saved_model.pb").exists():
         raise ValueError(f"{str(base)!r} is itself a version. Export to the folder above it.")
-    graph = ServingGraph(model, items, int8)
-    examples = _scored_examples(graph)
-    ranges = {
-        label: max(target.deviation, *(float(np.abs(each.outputs[label]).max()) for each in examples))
-        if target.numeric
-        else 1.0
-        for label, target in model.spec.targets.items()
-    }
-    rounding = {"int8_largest_change": _rounding_change(model, items, examples, ranges)} if int8 else {}
+    graph: RequestGraph
+    rounding = {}
+    if isinstance(model, Ranker):
+        graph = ServingGraph(model, items, int8)
+        examples = _scored_examples(graph, model.spec.targets)
+        ranges = {
+            label: _size(examples, label, target.deviation) if target.numeric else 1.0
+            for label, target in model.spec.targets.items()
+        }
+        if int8:
+            rounding["int8_largest_change"] = _rounding_change(model, items, examples, ranges)
+    elif int8:
+        raise ValueError("A retriever has no int8 form. Export it without.")
+    else:
+        graph = RetrievalGraph(model, items)
+        # Not the items: another processor may round a near tie the other way.
+        examples = _scored_examples(graph, [RETRIEVAL_SCORE, CANDIDATE_COUNT])
+        ranges = {RETRIEVAL_SCORE: _size(examples, RETRIEVAL_SCORE, 1.0), CANDIDATE_COUNT: 1.0}
     manifest = write_manifest(model, {**rounding, **(metrics or {})}, ranges, int8, items is not None)
     with unfinished(base) as scratch:
         draft = scratch / "version"
@@ -91,12 +103,16 @@ def successor_options(path: Path, live: Iterable[Ranker], items: pd.DataFrame | 
     return {"int8": manifest["tables"] == "int8", "items": items if manifest["item_table"] else None}
 
 
-def _scored_examples(graph: ServingGraph) -> list[Example]:
+def _size(examples: list[Example], output: str, least: float) -> float:
+    return max(least, *(float(np.abs(each.outputs[output]).max()) for each in examples))
+
+
+def _scored_examples(graph: RequestGraph, outputs: Collection[str]) -> list[Example]:
     examples = []
     for request in made_up_requests(graph.spec, graph.signature):
         with tf.device("CPU"):  # where the check runs; a GPU rounds its products more coarsely
             scores = graph.scores({name: tf.constant(array) for name, array in request.items()})
-        examples.append(Example(SCORE, request, {label: values.numpy() for label, values in scores.items()}))
+        examples.append(Example(SCORE, request, {name: scores[name].numpy() for name in outputs}))
     return examples
 
 
@@ -104,7 +120,7 @@ def _rounding_change(
     model: Ranker, items: pd.DataFrame | None, examples: list[Example], ranges: dict[str, float]
 ) -> float:
     """How far int8 tables move the examples' scores, as a share of their range. The check compares like with like."""
-    pairs = zip(_scored_examples(ServingGraph(model, items)), examples, strict=True)
+    pairs = zip(_scored_examples(ServingGraph(model, items), ranges), examples, strict=True)
     change = max(gap / ranges[label] for exact, rounded in pairs for label, gap in exact.gaps(rounded.outputs).items())
     if not change <= _MOST_ROUNDING:
         raise ValueError(
@@ -113,7 +129,7 @@ def _rounding_change(
     return change
 
 
-def _write(graph: ServingGraph, folder: Path, examples: list[Example], manifest: str) -> None:
+def _write(graph: RequestGraph, folder: Path, examples: list[Example], manifest: str) -> None:
     archive = keras.export.ExportArchive()
     # The model is not tracked. The archive finds the weights that the graph reads, and so holds no optimiser state.
     for resource in graph.resources:

@@ -8,22 +8,23 @@ import tensorflow as tf
 from zoo.features import Calendar
 from zoo.models import Ranker
 from zoo.models.tables import substituted
+from zoo.schema import MAX_CANDIDATES
 from zoo.selection import age_range, content, has_any, pack, required_labels
 from zoo.serving.catalogue import Catalogue
 from zoo.serving.int8_tables import int8_tables
 from zoo.serving.signature import CANDIDATE_COUNT, HISTORY_LENGTH, HISTORY_TIME, REQUEST_TIME, Signature
+from zoo.spec import Spec
 
 type Tensors = dict[str, tf.Tensor]
 
 
-class ServingGraph:
-    """Encodes the features, chooses each history's events as `Timelines` does for training, and runs the model."""
+class RequestGraph:
+    """Checks and encodes a request, and chooses each history's events as `Timelines` does for training."""
 
-    def __init__(self, model: Ranker, items: pd.DataFrame | None = None, int8: bool = False) -> None:
-        self.model, self.spec = model, model.spec
-        self._int8_tables = int8_tables(model) if int8 else {}
-        self.catalogue = None if items is None else Catalogue(self.spec, items)
-        self.signature = Signature.of(self.spec, self.catalogue.columns if self.catalogue else ())
+    def __init__(self, spec: Spec, items: pd.DataFrame | None, signature: type[Signature] = Signature) -> None:
+        self.spec = spec
+        self.catalogue = None if items is None else Catalogue(spec, items)
+        self.signature = signature.of(spec, self.catalogue.columns if self.catalogue else ())
         owners = [encoding for group in self.spec.encodings.values() for encoding in group.values()]
         self.resources = [each for owner in (*owners, self.catalogue) if owner for each in owner.resources]
         self.input_signature = {
@@ -32,19 +33,7 @@ class ServingGraph:
         }
 
     def scores(self, raw: Tensors) -> Tensors:
-        """`[B, N]` scores for each label, and 0 beyond a request's candidates."""
-        raw = self._checked(raw)
-        moment = raw[REQUEST_TIME]
-        items = self._encode(raw, "candidates", "items", moment[:, None])
-        inputs = {
-            "profile": self._encode(raw, "user", "profile", moment),
-            "candidates": items | self._encode(raw, "candidates", "candidates", moment[:, None]),
-            "histories": self._histories(raw),
-        }
-        real = _mask(raw[CANDIDATE_COUNT], items[self.spec.schema.item_id.name])
-        with substituted(self._int8_tables):
-            scores = self.model.predict_step((inputs,))
-        return {label: tf.where(real, values, 0.0) for label, values in scores.items()}
+        raise NotImplementedError
 
     def _sent(self, raw: Tensors, part: str, group: str) -> Tensors:
         return {
@@ -60,7 +49,7 @@ class ServingGraph:
             for name, feature in self.spec.schema.features[group].items()
         }
 
-    def _histories(self, raw: Tensors) -> dict[str, Any]:
+    def _histories(self, raw: Tensors, traceable: bool = False) -> dict[str, Any]:
         schema, times = self.spec.schema, raw[HISTORY_TIME]
         age = raw[REQUEST_TIME][:, None] - times
         items, own = (self._encode(raw, "history", group, times) for group in ("items", "events"))
@@ -77,23 +66,26 @@ class ServingGraph:
         histories = {}
         for name, history in self.spec.histories.items():
             youngest, oldest = age_range(schema, history)
-            admitted = _mask(raw[HISTORY_LENGTH], age) & (age > youngest) & (age <= oldest)
+            admitted = length_mask(raw[HISTORY_LENGTH], age) & (age > youngest) & (age <= oldest)
             if required := required_labels(schema, history):
                 admitted &= has_any(feedback, required)
-            length = tf.minimum(tf.reduce_sum(tf.cast(admitted, tf.int64), axis=1), history.length)
+            length = tf.minimum(tf.reduce_sum(tf.cast(admitted, tf.int64), axis=1), history.length + traceable)
             width = tf.cast(tf.maximum(tf.reduce_max(length), 1), tf.int32)
             chosen = _take(order, _smallest(_take(tf.where(admitted, age, tf.int64.max), order), width))
             histories[name] = tf.nest.map_structure(lambda values, at=chosen: _take(values, at), events)
             histories[name]["length"] = length
+            if traceable:
+                histories[name]["place"] = chosen
         return histories
 
     def _checked(self, raw: Tensors) -> Tensors:
         """The inputs, once their shapes and values are known to be sound. The server checks neither."""
         inputs = self.signature.inputs
         raw = {name: tf.ensure_shape(raw[name], self.input_signature[name].shape) for name in inputs}
-        candidates = self._sent(raw, "candidates", "items")[self.spec.schema.item_id.name]
         requests, events = tf.unstack(tf.shape(raw[HISTORY_TIME], tf.int64))
-        sizes: dict[Any, Any] = {"B": requests, "T": events, "N": tf.shape(candidates, tf.int64)[1]}
+        shown = next((raw[name] for name, (_, axes) in inputs.items() if "N" in axes), None)
+        slots = MAX_CANDIDATES if shown is None else tf.shape(shown, tf.int64)[1]
+        sizes: dict[Any, Any] = {"B": requests, "T": events, "N": slots}
         shapes = tf.concat([tf.shape(raw[name], tf.int64) for name in inputs], axis=0)
         expected = tf.stack([sizes.get(axis, axis) for _, axes in inputs.values() for axis in axes])
         layout = ", ".join(f"{name} [{', '.join(map(str, axes))}]" for name, (_, axes) in inputs.items())
@@ -103,13 +95,40 @@ class ServingGraph:
             f"{name} must lie between 0 and {axis}": (raw[name] >= 0) & (raw[name] <= sizes[axis])
             for name, axis in ((HISTORY_LENGTH, "T"), (CANDIDATE_COUNT, "N"))
         }
-        padding = ~_mask(raw[HISTORY_LENGTH], raw[HISTORY_TIME])
+        padding = ~length_mask(raw[HISTORY_LENGTH], raw[HISTORY_TIME])
         for name, values in self._sent(raw, "history", "feedback").items():
             if not self.spec.targets[name].numeric:
                 checks[f"Label {name!r} must be 0, 1 or NaN"] = (
                     (values == 0) | (values == 1) | tf.math.is_nan(values) | padding
                 )
         return _after(raw, checks)
+
+
+class ServingGraph(RequestGraph):
+    """Runs a ranker."""
+
+    def __init__(self, model: Ranker, items: pd.DataFrame | None = None, int8: bool = False) -> None:
+        super().__init__(model.spec, items)
+        self.model, self._int8_tables = model, int8_tables(model) if int8 else {}
+
+    def scores(self, raw: Tensors) -> Tensors:
+        """`[B, N]` scores for each label, and 0 beyond a request's candidates."""
+        raw = self._checked(raw)
+        inputs = self.inputs(raw)
+        real = length_mask(raw[CANDIDATE_COUNT], inputs["candidates"][self.spec.schema.item_id.name])
+        with substituted(self._int8_tables):
+            scores = self.model.predict_step((inputs,))
+        return {label: tf.where(real, values, 0.0) for label, values in scores.items()}
+
+    def inputs(self, raw: Tensors, traceable: bool = False) -> dict[str, Any]:
+        """The model's. If `traceable`, a history has one event to spare, and each event's `place` in the request."""
+        moment = raw[REQUEST_TIME]
+        items = self._encode(raw, "candidates", "items", moment[:, None])
+        return {
+            "profile": self._encode(raw, "user", "profile", moment),
+            "candidates": items | self._encode(raw, "candidates", "candidates", moment[:, None]),
+            "histories": self._histories(raw, traceable),
+        }
 
 
 def _after(raw: Tensors, checks: Tensors) -> Tensors:
@@ -119,7 +138,7 @@ def _after(raw: Tensors, checks: Tensors) -> Tensors:
         return {name: tf.identity(values) for name, values in raw.items()}
 
 
-def _mask(lengths: tf.Tensor, padded: tf.Tensor) -> tf.Tensor:
+def length_mask(lengths: tf.Tensor, padded: tf.Tensor) -> tf.Tensor:
     """From lengths, never from the values: a batching server pads with a copy of the first."""
     return tf.range(tf.shape(padded, tf.int64)[1]) < lengths[:, None]
 

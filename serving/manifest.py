@@ -13,7 +13,7 @@ import keras
 import tensorflow as tf
 
 from zoo.configs import require_format, to_config
-from zoo.models import Ranker
+from zoo.models.configured import Configured
 from zoo.serving.signature import FORMAT
 
 MANIFEST = Path("assets.extra", "manifest.json")
@@ -22,7 +22,7 @@ _EXACT, _ON_GPU, _REDUCED = 1e-4, 5e-3, 2e-2
 
 
 def write_manifest(
-    model: Ranker, metrics: Mapping[str, float], ranges: Mapping[str, float], int8: bool, items: bool
+    model: Configured, metrics: Mapping[str, float], ranges: Mapping[str, float], int8: bool, items: bool
 ) -> str:
     """As JSON. `ranges` are the sizes of each label's scores, against which a difference is judged."""
     spec, record = model.spec, model.training_record

@@ -29,7 +29,8 @@ def predict_response(arrays: Mapping[str, np.ndarray], **model_spec: Any) -> pre
     response = predict_pb2.PredictResponse(model_spec=model_spec)
     for name, array in arrays.items():
         tensor = _describe(response.outputs[name], array)
-        (tensor.string_val if array.dtype == object else tensor.float_val).extend(array.ravel().tolist())
+        field = {"O": tensor.string_val, "i": tensor.int64_val, "f": tensor.float_val}[array.dtype.kind]
+        field.extend(array.ravel().tolist())
     return response
 
 

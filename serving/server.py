@@ -11,7 +11,8 @@ import grpc
 from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
 
 from zoo.arguments import require_count
-from zoo.serving.service import Service
+from zoo.serving.retrieval_signature import RETRIEVER
+from zoo.serving.service import Served, Service
 from zoo.serving.shelf import Shelf
 
 _POLL_SECONDS = 1.0
@@ -28,6 +29,7 @@ class Server:
     Args:
         path: The folder given to `export`.
         name: The model's name. Left out, it is the folder's.
+        retriever: The folder of a retriever's exports, to serve beside it under the name "retriever".
         host: The interface to listen on. There is no authentication, so the default is this machine alone.
         port: The port; 0 takes a free one.
         labels: Versions to hold beside the newest, by a label that a client can ask for, as in `{"stable": 7}`.
@@ -43,6 +45,7 @@ class Server:
         path: str | os.PathLike[str],
         *,
         name: str | None = None,
+        retriever: str | os.PathLike[str] | None = None,
         host: str = "127.0.0.1",
         port: int = 8500,
         labels: Mapping[str, int] | None = None,
@@ -55,10 +58,14 @@ class Server:
             raise ValueError(f"`port` must lie between 0 and 65535. Received: {port=}")
         require_count("max_queue", max_queue, 10_000)
         require_count("max_megabytes", max_megabytes, 2047)
-        self._shelf = _stocked_shelf(base, labels)
+        if retriever and self.name == RETRIEVER:
+            raise ValueError(f"{RETRIEVER!r} is the retriever's name. Give the ranker another.")
+        self._models = {self.name: Served(_stocked_shelf(base, labels), labels)}
+        if retriever:
+            self._models[RETRIEVER] = Served(_stocked_shelf(Path(retriever).expanduser().absolute(), {}), {})
 
         workers, most_bytes = os.process_cpu_count() or 1, max_megabytes * 2**20
-        service = Service(self.name, self._shelf, labels, workers, max_queue, most_bytes)
+        service = Service(self._models, workers, max_queue, most_bytes)
         # By default gRPC shares a port that is in use, and the two servers then split the calls.
         options = [("grpc.max_receive_message_length", most_bytes), ("grpc.so_reuseport", 0)]
         self._server = grpc.server(ThreadPoolExecutor(workers + max_queue + _SPARE_THREADS), options=options)
@@ -88,7 +95,8 @@ class Server:
 
     def _watch(self) -> None:
         while not self._stopping.wait(_POLL_SECONDS):
-            self._shelf.refresh()
+            for model in self._models.values():
+                model.shelf.refresh()
 
 
 def _stocked_shelf(base: Path, labels: Mapping[str, int]) -> Shelf:

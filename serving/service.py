@@ -4,7 +4,7 @@ import contextlib
 import math
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from grpc import StatusCode
@@ -25,13 +25,18 @@ from zoo.serving.signature import MAX_EVENTS, SCORE
 _MAX_ROWS = 1000  # the default of the real server's batcher
 
 
+class Served(NamedTuple):
+    """A model's versions, and the labels that name some of them."""
+
+    shelf: Shelf
+    labels: Mapping[str, int]
+
+
 class Service(prediction_service_pb2_grpc.PredictionServiceServicer, model_service_pb2_grpc.ModelServiceServicer):
     """Scores `workers` calls at a time, while up to `queue` more wait."""
 
-    def __init__(
-        self, name: str, shelf: Shelf, labels: Mapping[str, int], workers: int, queue: int, most_bytes: int
-    ) -> None:
-        self._name, self._shelf, self._labels, self._most_bytes = name, shelf, labels, most_bytes
+    def __init__(self, models: Mapping[str, Served], workers: int, queue: int, most_bytes: int) -> None:
+        self._models, self._most_bytes = models, most_bytes
         self._admitted, self._working = threading.Semaphore(workers + queue), threading.Semaphore(workers)
 
     def Predict(self, request: Any, context: Any) -> predict_pb2.PredictResponse:
@@ -49,14 +54,14 @@ class Service(prediction_service_pb2_grpc.PredictionServiceServicer, model_servi
         except (ValueError, tf.errors.InvalidArgumentError) as error:
             context.abort(StatusCode.INVALID_ARGUMENT, getattr(error, "message", str(error))[-2000:])
         wanted = {output: outputs[output] for output in request.output_filter} or outputs
-        return predict_response(wanted, name=self._name, version={"value": number}, signature_name=name)
+        return predict_response(wanted, name=request.model_spec.name, version={"value": number}, signature_name=name)
 
     def GetModelMetadata(self, request: Any, context: Any) -> get_model_metadata_pb2.GetModelMetadataResponse:
         if set(request.metadata_field) != {"signature_def"}:
             context.abort(StatusCode.INVALID_ARGUMENT, "metadata_field must be 'signature_def'.")
         number, version = self._find(request.model_spec, context)
         reply = get_model_metadata_pb2.GetModelMetadataResponse(
-            model_spec={"name": self._name, "version": {"value": number}}
+            model_spec={"name": request.model_spec.name, "version": {"value": number}}
         )
         reply.metadata["signature_def"].Pack(get_model_metadata_pb2.SignatureDefMap(signature_def=version.signatures))
         return reply
@@ -69,10 +74,10 @@ class Service(prediction_service_pb2_grpc.PredictionServiceServicer, model_servi
                 "state": state,
                 "status": {"error_code": "UNKNOWN" if fault else "OK", "error_message": fault},
             }
-            for number, (state, fault) in sorted(self._shelf.statuses.items(), reverse=True)
+            for number, (state, fault) in sorted(self._model(spec, context).shelf.statuses.items(), reverse=True)
             if not spec.HasField("version") or spec.version.value == number
         ]
-        if spec.name != self._name or not statuses:
+        if not statuses:
             self._refuse_unknown(context)
         return get_model_status_pb2.GetModelStatusResponse(model_version_status=statuses)
 
@@ -89,20 +94,25 @@ class Service(prediction_service_pb2_grpc.PredictionServiceServicer, model_servi
             self._admitted.release()
 
     def _find(self, spec: Any, context: Any) -> tuple[int, LoadedVersion]:
-        loaded = self._shelf.loaded
+        shelf, labels = self._model(spec, context)
+        loaded = shelf.loaded
         number = spec.version.value if spec.HasField("version") else max(loaded)
-        if spec.name == self._name and spec.HasField("version_label"):
-            if spec.version_label not in self._labels:
-                context.abort(StatusCode.INVALID_ARGUMENT, f"This server's version labels are {sorted(self._labels)}.")
-            number = self._labels[spec.version_label]
-        if spec.name != self._name or number not in loaded:
+        if spec.HasField("version_label"):
+            if spec.version_label not in labels:
+                context.abort(StatusCode.INVALID_ARGUMENT, f"This server's version labels are {sorted(labels)}.")
+            number = labels[spec.version_label]
+        if number not in loaded:
             self._refuse_unknown(context)
         return number, loaded[number]
 
+    def _model(self, spec: Any, context: Any) -> Served:
+        if spec.name not in self._models:
+            self._refuse_unknown(context)
+        return self._models[spec.name]
+
     def _refuse_unknown(self, context: Any) -> None:
-        context.abort(
-            StatusCode.NOT_FOUND, f"This server holds only versions {sorted(self._shelf.loaded)} of {self._name!r}."
-        )
+        held = (f"versions {sorted(each.shelf.loaded)} of {name!r}" for name, each in self._models.items())
+        context.abort(StatusCode.NOT_FOUND, f"This server holds only {' and '.join(held)}.")
 
 
 def _require_fit(request: Any, ports: Any) -> None:

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,6 @@ REQUEST_TIME, HISTORY_LENGTH, CANDIDATE_COUNT = "request_time", "history_length"
 HISTORY_TIME = "history_time"
 MAX_EVENTS = 1_000_000
 
-_FIXED = {REQUEST_TIME: "B", HISTORY_LENGTH: "B", CANDIDATE_COUNT: "B", HISTORY_TIME: "BT"}
 # For each argument of a request: its inputs' prefix, their axes, and the groups of features that it holds.
 _PARTS = {
     "user": ("", "B", ("profile",)),
@@ -68,12 +67,16 @@ class Port(Storable):
 class Signature(Storable):
     """All that a client needs to know of a model. It holds no vocabulary."""
 
+    fixed: ClassVar[dict[str, str]] = {REQUEST_TIME: "B", HISTORY_LENGTH: "B", CANDIDATE_COUNT: "B", HISTORY_TIME: "BT"}
+    needs: ClassVar[frozenset[str]] = frozenset({"user", "history", "candidates"})  # arguments of `encode`
+    kind: ClassVar[str] = "ranker"
+
     schema: Schema
     clock: Clock
     ports: tuple[Port, ...]
 
     @classmethod
-    def of(cls, spec: Spec, optional: Collection[str] = ()) -> Signature:
+    def of(cls, spec: Spec, optional: Collection[str] = ()) -> Self:
         """`optional` names the item features that the export holds."""
         encodings = spec.encodings | {"feedback": {name: target.feedback for name, target in spec.targets.items()}}
         ports: dict[str, Port] = {}
@@ -85,7 +88,7 @@ class Signature(Storable):
                     # TensorFlow would rewrite any other name, in its own way.
                     name = re.sub(r"[^a-z0-9_]", "_", f"{prefix}{feature}".lower())
                     name = name if name[:1].isalpha() else f"column_{name}"
-                    while name in ports or name in _FIXED:
+                    while name in ports or name in cls.fixed:
                         name += "_"
                     ports[name] = Port(
                         name, part, group, feature, encoding.wire, group == "items" and feature in optional
@@ -93,39 +96,21 @@ class Signature(Storable):
         return cls(spec.schema, spec.clock, tuple(ports.values()))
 
     @property
+    def sent(self) -> list[Port]:
+        return list(self.ports)
+
+    @property
     def inputs(self) -> dict[str, tuple[str, tuple[str | int, ...]]]:
         """Each input's dtype and axes: B requests, T events, N candidates, and a vector's size."""
-        fixed: dict[str, Any] = {name: ("int64", tuple(axes)) for name, axes in _FIXED.items()}
-        return fixed | {port.name: (port.wire.dtype, (*_PARTS[port.part][1], *port.wire.shape)) for port in self.ports}
+        fixed: dict[str, Any] = {name: ("int64", tuple(axes)) for name, axes in self.fixed.items()}
+        return fixed | {port.name: (port.wire.dtype, (*_PARTS[port.part][1], *port.wire.shape)) for port in self.sent}
 
     def encode(self, user: Mapping[str, Any], history: Rows | None, candidates: Rows, time: Any = None) -> Encoded:
         """One request, checked."""
-        if not isinstance(user, Mapping | pd.Series):
-            keys = [port.feature for port in self.ports if port.part == "user"]
-            raise ValueError(f"`user` must be a dict with the keys {keys}. Received: user={user!r}")
-        item = self.schema.item_id.column
-        events = self._table("history", {} if history is None else history, MAX_EVENTS)
         shown = self._table("candidates", candidates, MAX_CANDIDATES)
         if not shown:
-            raise ValueError(f"`candidates` is empty. Pass a row for each {item!r} to score.")
-
-        fixed = {
-            REQUEST_TIME: self.clock.now() if time is None else self._times("time", [time])[0],
-            HISTORY_LENGTH: len(events),
-            CANDIDATE_COUNT: len(shown),
-            # An empty history is one event that the length leaves out: a server cannot pad an empty tensor.
-            HISTORY_TIME: self._times(self.schema.time, events[self.schema.time]) if events else [0],
-        }
-        arrays = {name: np.array([value], np.int64) for name, value in fixed.items()}
-        tables = {
-            "user": self._table("user", [user if isinstance(user, dict) else dict(user)], 1),
-            "candidates": shown,
-            "history": events,
-        }
-        for port in self.ports:
-            values = self._read(port, tables[port.part])
-            arrays[port.name] = values if port.part == "user" else values[None]
-        return Encoded(arrays, shown.index)
+            raise ValueError(f"`candidates` is empty. Pass a row for each {self.schema.item_id.column!r} to score.")
+        return Encoded(self._arrays(user, history, time, {CANDIDATE_COUNT: len(shown)}, candidates=shown), shown.index)
 
     def decode(self, outputs: Mapping[str, Any], request: Encoded, row: int = 0) -> pd.DataFrame:
         """A request's scores. A batching server leaves them padded."""
@@ -135,6 +120,26 @@ class Signature(Storable):
     @functools.cached_property
     def _labels(self) -> pd.Index:
         return pd.Index(list(self.schema.targets))
+
+    def _arrays(
+        self, user: Mapping[str, Any], history: Rows | None, time: Any, asked: dict[str, int], **tables: RequestTable
+    ) -> dict[str, np.ndarray]:
+        if not isinstance(user, Mapping | pd.Series):
+            keys = [port.feature for port in self.ports if port.part == "user"]
+            raise ValueError(f"`user` must be a dict with the keys {keys}. Received: user={user!r}")
+        tables["history"] = events = self._table("history", {} if history is None else history, MAX_EVENTS)
+        tables["user"] = self._table("user", [user if isinstance(user, dict) else dict(user)], 1)
+        fixed = {
+            REQUEST_TIME: self.clock.now() if time is None else self._times("time", [time])[0],
+            HISTORY_LENGTH: len(events),
+            # An empty history is one event that the length leaves out: a server cannot pad an empty tensor.
+            HISTORY_TIME: self._times(self.schema.time, events[self.schema.time]) if events else [0],
+        }
+        arrays = {name: np.array([value], np.int64) for name, value in (fixed | asked).items()}
+        for port in self.sent:
+            values = self._read(port, tables[port.part])
+            arrays[port.name] = values if port.part == "user" else values[None]
+        return arrays
 
     def _table(self, part: str, rows: Rows, most: int) -> RequestTable:
         if len(table := RequestTable(part, rows, self.schema.item_id.column)) > most:

@@ -95,7 +95,8 @@ def made_up_requests(spec: Spec, signature: Signature) -> list[Arrays]:
             return as_bytes(rng.choice(known if len(known) else port.wire.missing(1), shapes[port.name]))
 
         return {
-            **{port.name: values(port) for port in signature.ports},
+            **{name: np.ones(shapes[name], np.int64) for name in signature.fixed},
+            **{port.name: values(port) for port in signature.sent},
             # From a millisecond to a year old, so that every kind of history admits some.
             HISTORY_TIME: _NOW - (10 ** rng.uniform(0, 10.5, shapes[HISTORY_TIME])).astype(np.int64),
             REQUEST_TIME: np.full(len(lengths), _NOW),

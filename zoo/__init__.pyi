@@ -1,12 +1,15 @@
 from . import datasets as datasets
 from . import layers as layers
 from . import models as models
+from . import retrieval as retrieval
 from . import serving as serving
 from . import testing as testing
 from .comparison import Report as Report
 from .comparison import compare as compare
 from .data import Data as Data
 from .disk_preparation import prepare_on_disk as prepare_on_disk
+from .explaining import explain as explain
+from .explanation import Explanation as Explanation
 from .features import Category as Category
 from .features import Cross as Cross
 from .features import Hashed as Hashed

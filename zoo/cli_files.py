@@ -11,7 +11,7 @@ SavedModel = Annotated[Path, Argument(help="A .keras file from `zoo train` or `z
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
 
 
-def load_ranker(file: Path, compile: bool = False) -> Any:
+def load_ranker(file: Path, compile: bool = False, or_retriever: bool = False) -> Any:
     if file.suffix != ".keras" or not zipfile.is_zipfile(file):
         raise ValueError(f"{file} is not a saved model. Give a .keras file from `zoo train` or `zoo compare`.")
     import keras
@@ -23,7 +23,7 @@ def load_ranker(file: Path, compile: bool = False) -> Any:
     except (KeyError, TypeError) as error:
         cause = str(error).rpartition("Exception encountered: ")[2][:300]
         raise ValueError(f"Cannot load {file}: {cause}\nA model of your own is used from Python.") from error
-    if not isinstance(model, zoo.models.Ranker):
+    if not (isinstance(model, zoo.models.Ranker) or (or_retriever and isinstance(model, zoo.models.TwoTower))):
         raise ValueError(
             f"{file} holds a {type(model).__name__}. Give a .keras file from `zoo train` or `zoo compare`."
         )

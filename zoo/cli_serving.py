@@ -15,6 +15,7 @@ from zoo.cli_files import SavedModel, load_ranker
 
 Exports = Annotated[Path, Argument(help="The folder given to `zoo export`.")]
 Name = Annotated[str | None, Option(help="The model's name, if not the folder's.")]
+Retriever = Annotated[Path | None, Option(help="The folder of a retriever's exports, to serve beside the ranker.")]
 
 
 def export(
@@ -24,7 +25,7 @@ def export(
     int8: Annotated[bool, Option("--int8", help="Store the embedding tables in about a quarter of the bytes.")] = False,
 ) -> None:
     """Publish a saved model as the next version for TensorFlow Serving."""
-    ranker = load_ranker(model)
+    ranker = load_ranker(model, or_retriever=True)
     try:
         print(zoo.serving.export(ranker, path, items=items and zoo.read_log(items), int8=int8))
     except RuntimeError as error:
@@ -61,9 +62,10 @@ def configs(
     stable: Annotated[int | None, Option(help="The stable version. At first the newest; afterwards it stays.")] = None,
     canary: Annotated[int | None, Option(help="A version to load beside it, labelled canary.")] = None,
     name: Name = None,
+    retriever: Retriever = None,
 ) -> None:
     """Write TensorFlow Serving's configs, and a Compose file for its CPU and GPU images."""
-    labels = zoo.serving.write_configs(path, out, name=name, stable=stable, canary=canary)
+    labels = zoo.serving.write_configs(path, out, name=name, stable=stable, canary=canary, retriever=retriever)
     print(f"Wrote {out}: {', '.join(f'{label} is version {number}' for label, number in labels.items())}.")
 
 
@@ -72,6 +74,7 @@ def serve(
     port: Annotated[int, Option(help="The gRPC port; 0 takes a free one.")] = 8500,
     host: Annotated[str, Option(help="The interface. There is no authentication.")] = "127.0.0.1",
     name: Name = None,
+    retriever: Retriever = None,
     label: Annotated[
         list[str] | None, Option(help="A version to hold beside the newest, as in stable=7. Repeatable.")
     ] = None,
@@ -84,7 +87,9 @@ def serve(
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     limits = {"max_queue": max_queue, "max_megabytes": max_megabytes}
-    with zoo.serving.Server(path, name=name, host=host, port=port, labels=labels, **limits) as server:
+    with zoo.serving.Server(
+        path, name=name, retriever=retriever, host=host, port=port, labels=labels, **limits
+    ) as server:
         stopped = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopped.set())

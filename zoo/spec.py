@@ -33,6 +33,11 @@ class Spec:
     encodings: dict[str, dict[str, Encoding]]
     targets: dict[str, Target]
 
+    @property
+    def feedback_has_gaps(self) -> bool:
+        """Whether training shows a model events whose feedback is missing."""
+        return bool(self.schema.feedback_delay) or any(target.gaps for target in self.targets.values())
+
     def input_signature(self) -> dict[str, Any]:
         """A model's inputs: B requests, each with C candidates and, newest first, T events of each history."""
 

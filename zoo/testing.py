@@ -21,6 +21,7 @@ import tensorflow as tf
 from zoo import serving
 from zoo.data import Data
 from zoo.datasets import simulate
+from zoo.explaining import explain
 from zoo.metrics import auc
 from zoo.models import Ranker
 from zoo.prediction import predict
@@ -31,7 +32,7 @@ _TOLERANCE = 1e-5
 
 
 class RankerContract:
-    """Tests of learning, of what a score must ignore, of saving and of serving.
+    """Tests of learning, of what a score must ignore, of explaining, of saving and of serving.
 
     Attributes:
         model_class: The ranker under test.
@@ -113,6 +114,21 @@ class RankerContract:
         for places in ([2], [3, 1, 0, 2], [1, 3] * 20):
             candidates = {name: ids[:, places] for name, ids in inputs["candidates"].items()}
             _assert_same(self._scores({**inputs, "candidates": candidates}), self._scores(inputs)[:, places])
+
+    def test_explains_a_score_by_the_event_that_was_planted(self) -> None:
+        """In the simulation a click raises its category for an hour or so. Older clicks and skips say little."""
+        log, _ = _simulation()
+        items, now = log.drop_duplicates("category")[["item_id", "category"]], log["timestamp"].median()
+        found = []
+        for planted in range(4):
+            history = items.assign(click=np.arange(len(items)) % 2, like=0, timestamp=now - 3 * 86_400)
+            history.loc[items.index[planted], ["click", "timestamp"]] = 1, now - 300
+            user = {"user_id": "new", "segment": 0, "tab": "home"}
+            table = explain(
+                self.trained(), user=user, history=history, candidates=items.iloc[[planted]], time=now
+            ).table
+            found.append(table.query("kind == 'event' and label == 'click'").nlargest(1, "effect")["event"].item())
+        assert found == list(items.index[:4])
 
     def test_reloads_with_unusual_arguments(self, tmp_path: Path) -> None:
         histories = {"recent": History(11), "clicks": History(5, where="click")}

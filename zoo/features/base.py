@@ -118,6 +118,11 @@ class Encoding(Storable):
     def encode(self, raw: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError
 
+    @property
+    def neutral(self) -> Any:
+        """The encoded value that says least."""
+        return UNKNOWN if self.rows else 0
+
     def expand(self, encoded: tf.Tensor) -> tf.Tensor:
         """For a feature without a table, the `[..., k]` floats that a model projects."""
         return encoded

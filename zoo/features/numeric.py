@@ -72,6 +72,10 @@ class Quantiles(Encoding):
     def bins(self) -> int:
         return max(len(self.edges) - 1, 1)
 
+    @property
+    def neutral(self) -> float:
+        return self.bins // 2 / self.bins  # the middle edge
+
     def encode(self, raw: tf.Tensor) -> tf.Tensor:
         widths = np.diff(self.edges) if len(self.edges) > 1 else np.full(1, np.inf, np.float32)
         values = tf.clip_by_value(raw, self.edges[0], self.edges[-1])

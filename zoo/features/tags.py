@@ -19,7 +19,7 @@ from zoo.features.ids import as_string
 from zoo.times import Clock
 
 MAX_TAGS = 1000
-_JOINER = "|"
+JOINER = "|"
 
 
 @dataclass(frozen=True)
@@ -50,16 +50,16 @@ class Tags(Category):
         for code, cell in enumerate(distinct):
             if len(tags := self._split(cell)) > MAX_TAGS:
                 refuse(cells, codes == code, f"which is over {MAX_TAGS:,} tags", "Keep the ones that matter most.")
-            joined.append(_JOINER.join(sorted({_spell(tag) for tag in tags} - {""})))
+            joined.append(JOINER.join(sorted({_spell(tag) for tag in tags} - {""})))
         return Column(np.array([*joined, ""], object), codes % (len(joined) + 1))
 
     def learn(self, training: Column, wire: Wire, clock: Clock) -> Encoding:
-        most = max(cell.count(_JOINER) + 1 for cell in training.values[training.counts() > 0])
+        most = max(cell.count(JOINER) + 1 for cell in training.values[training.counts() > 0])
         return TagVocabulary(wire, self.frequent(training), min(most, self.keep))
 
     def frequent(self, column: Column) -> np.ndarray:
         cells = pd.DataFrame({"tag": column.values, "count": column.counts()}).query("count > 0")
-        cells["tag"] = cells["tag"].str.split(_JOINER, regex=False)
+        cells["tag"] = cells["tag"].str.split(JOINER, regex=False)
         return self._most_frequent(cells.explode("tag").set_index("tag")["count"])
 
     def _split(self, cell: Any) -> list[Any]:
@@ -77,7 +77,7 @@ class Tags(Category):
 
 
 def _spell(tag: Any) -> str:
-    return "" if pd.isna(tag) is True else as_string(tag).strip().replace(_JOINER, "¦")
+    return "" if pd.isna(tag) is True else as_string(tag).strip().replace(JOINER, "¦")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,7 +92,7 @@ class TagVocabulary(Vocabulary):
 
     def encode(self, raw: tf.Tensor) -> tf.Tensor:
         # Not `tf.strings.split`, whose ragged result a GPU would leave to the host.
-        places, tags, shape = tf.raw_ops.StringSplitV2(input=tf.reshape(raw, [-1]), sep=_JOINER, maxsplit=MAX_TAGS)
+        places, tags, shape = tf.raw_ops.StringSplitV2(input=tf.reshape(raw, [-1]), sep=JOINER, maxsplit=MAX_TAGS)
         rows = super().encode(tags)
         unknown, padding = np.int64(self.rows), np.int64(self.rows + 1)  # so that they sort last
         below_padding = padding - tf.where(rows == UNKNOWN, unknown, rows)
