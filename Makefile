@@ -4,13 +4,18 @@ ifeq ($(shell uname -sm),Linux x86_64)
 export OLD_TENSORFLOW := $(CURDIR)/.venv/old/tensorflow
 endif
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/installed
 	$(BIN)/zoo demo
 
 test: .venv/installed $(OLD_TENSORFLOW)
-	$(BIN)/pytest -n 2 --dist loadscope
+	$(BIN)/pytest -n 2 --dist loadscope -m "not slow" --ignore tests/integration
+
+test-slow: .venv/installed $(OLD_TENSORFLOW)
+	$(BIN)/pytest -n 2 --dist loadscope -m slow --ignore tests/integration
+	$(BIN)/pip install --quiet --editable ".[notebooks,spark]"
+	$(BIN)/pytest -n 2 --dist loadscope tests/integration
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -29,16 +29,17 @@ def own_rows(batch: Batch) -> tuple[Batch, float]:
     return part, len(rows) / batch[2].shape[0]
 
 
-def own_table_rows(gradients: list[tf.IndexedSlices]) -> list[tuple[tf.Tensor, tf.Tensor]]:
+def own_table_rows(gradients: list[tf.IndexedSlices]) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
     """For each table, all replicas' ids and gradients for the rows that fall to this one.
 
     An optimiser joins the replicas' slices end to end, so it gets each row once only if no two of them name it.
     """
-    (number, count), parts = _place(), []
+    (number, count), ids, slices = _place(), [], []
     for joined in tf.distribute.get_replica_context().all_reduce("SUM", gradients):
         own = tf.where(joined.indices % count == number)[:, 0]
-        parts.append((tf.gather(joined.indices, own), tf.gather(joined.values, own)))
-    return parts
+        ids.append(tf.gather(joined.indices, own))
+        slices.append(tf.gather(joined.values, own))
+    return ids, slices
 
 
 def shared_seed(strategy: tf.distribute.Strategy, seed: int, facts: Sequence[int]) -> int:

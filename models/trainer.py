@@ -110,7 +110,7 @@ class Trainer(Loops):
         if tables := self.tables.trainable_weights:
             gradients = self._by_row(ids, slices, self.jit_compile)
             if self._distribute_strategy:
-                gradients = self._by_row(*zip(*own_table_rows(gradients), strict=True))
+                gradients = self._by_row(*own_table_rows(gradients), jit_compile=False)
             self.table_optimizer.apply(gradients, tables)
         return self.get_metrics_result()
 
@@ -169,9 +169,7 @@ class Trainer(Loops):
         scores = {name: strategy.gather(each, axis=0)[: batch[2].shape[0]] for name, each in parts.items()}
         return self.get_metrics_result(), scores
 
-    def _by_row(
-        self, ids: Sequence[Tensor], slices: Sequence[Tensor], jit_compile: bool = False
-    ) -> list[tf.IndexedSlices]:
+    def _by_row(self, ids: Sequence[Tensor], slices: Sequence[Tensor], jit_compile: bool) -> list[tf.IndexedSlices]:
         """Each table's gradient. An adaptive optimiser given the same row many times takes far too large a step."""
         tables = self.tables.trainable_weights
         rows, places = zip(*map(tf.unique, ids), strict=True)

@@ -1,12 +1,14 @@
 import os
 from pathlib import Path
 
+import pytest
 from keras import ops
 
 import zoo
 from zoo.testing import RankerContract
 
 
+@pytest.mark.slow
 class Contract(RankerContract):
     # `make test` sets it to TensorFlow 2.19, since servers lag the library.
     other_runtimes = [Path(folder) for folder in [os.environ.get("OLD_TENSORFLOW")] if folder]

@@ -26,7 +26,9 @@ _PATIENCE = 2
 def main(folder: Path) -> None:
     data, job = load(folder), json.loads((folder / JOB).read_text())
     keras.utils.set_random_seed(job["seed"])
-    task, shares = tfrs.tasks.Retrieval(remove_accidental_hits=True), tf.constant(_item_shares(data))
+    # The task needs AutoGraph, which our own steps do without.
+    task = tf.function(tfrs.tasks.Retrieval(remove_accidental_hits=True))
+    shares = tf.constant(_item_shares(data))
 
     class Trainable(TwoTower):
         def _total_loss(self, labels: Any, outputs: Any, weights: Tensor) -> Tensor:
