@@ -97,8 +97,6 @@ class Loops(keras.Model):
         callbacks = self._callback_list(callbacks, verbose, steps, epochs=epochs, add_history=True)
         # The step count enters the seed so that a second `fit` does not replay the first one's order.
         seed = self.shuffle_seed + int(self.optimizer.iterations.numpy())
-        if self._distribute_strategy:
-            seed = shared_seed(self.distribute_strategy, seed, [x.size, len(x), *x.span, steps, epochs - initial_epoch])
         if isinstance(validation_freq, int):
             validation_freq = range(0, epochs + 1, validation_freq)
 
@@ -111,6 +109,11 @@ class Loops(keras.Model):
         records: dict[int, TrainingRecord] = {}
         first_epoch, first_step = self._initial_epoch or initial_epoch, self._initial_step
         self._initial_epoch, self._initial_step = None, 0
+        if self._distribute_strategy:
+            validated = validation_data and (len(validation_data), validation_data.size, validation_steps)
+            plan = [validated and epoch + 1 in validation_freq for epoch in range(first_epoch, epochs)]
+            facts = x.size, len(x), x.span, steps, shuffle, initial_epoch, first_epoch, first_step, validated, plan
+            seed = shared_seed(self.distribute_strategy, seed, repr(facts))
         stream = x.stream(seed if shuffle else None, skip=max(first_epoch - initial_epoch, 0) * steps + first_step)
         guard = DivergenceGuard(self)
         for epoch in range(first_epoch, epochs):

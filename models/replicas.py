@@ -4,7 +4,7 @@ Every worker goes through the same batches, and each replica takes some of a bat
 single device would take, and no worker can run out of data before another.
 """
 
-from collections.abc import Sequence
+import zlib
 from typing import Any
 
 import keras
@@ -42,14 +42,14 @@ def own_table_rows(gradients: list[tf.IndexedSlices]) -> tuple[list[tf.Tensor], 
     return ids, slices
 
 
-def shared_seed(strategy: tf.distribute.Strategy, seed: int, facts: Sequence[int]) -> int:
+def shared_seed(strategy: tf.distribute.Strategy, seed: int, facts: str) -> int:
     """The first worker's seed, once all are known to have the same `facts`."""
-    own = strategy.experimental_distribute_values_from_function(lambda _: tf.constant([[seed, *facts]], tf.int64))
-    gathered = strategy.gather(own, axis=0).numpy()
-    if (gathered[:, 1:] != facts).any():
+    own = tf.constant([[seed, zlib.crc32(facts.encode())]], tf.int64)
+    gathered = strategy.gather(strategy.experimental_distribute_values_from_function(lambda _: own), axis=0).numpy()
+    if len(set(gathered[:, 1])) > 1:
         raise ValueError(
-            "The workers were given different data or numbers of steps. Give each the whole of the same prepared "
-            "data: `fit` divides each batch among them."
+            "The workers have different data, arguments or backups. Give each the whole of the same prepared data, "
+            "since `fit` divides each batch among them, and keep any backup on a disk that they share."
         )
     return int(gathered[0, 0])
 

@@ -54,12 +54,11 @@ def write_configs(
     base, folder = Path(path).expanduser().resolve(), Path(out).expanduser()
     earlier, *retrievers = _read_config(folder / MODELS)
     beside = Path(retriever).expanduser().resolve() if retriever else None
-    if beside and not retrievers:
-        if not list_versions(beside):
-            raise ValueError(f"{str(retriever)!r} has no version. Export the retriever there first.")
-        if (folder / COMPOSE).exists() and f"/models/{RETRIEVER}" not in (folder / COMPOSE).read_text("utf-8"):
-            raise ValueError(f"{folder / COMPOSE} does not mount /models/{RETRIEVER}. Add that, or delete the file.")
+    if beside:
+        _require_mounted(beside, folder / COMPOSE)
         retrievers = [{"name": RETRIEVER, "base_path": f"/models/{RETRIEVER}", "model_platform": "tensorflow"}]
+    elif retrievers and not (folder / COMPOSE).exists():
+        raise ValueError(f"{folder / MODELS} has a retriever, which a new {COMPOSE} must mount. Add --retriever.")
     name = name or earlier.name or base.name
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise ValueError(f"A model's name must be letters, digits, _, . and -, not {name!r}. Give one with --name.")
@@ -102,6 +101,13 @@ def write_configs(
         for file, text in files.items():
             (scratch / file).write_text(text, "utf-8")
     return labels
+
+
+def _require_mounted(retriever: Path, compose: Path) -> None:
+    if not list_versions(retriever):
+        raise ValueError(f"{str(retriever)!r} has no version. Export the retriever there first.")
+    if compose.exists() and _TEMPLATES.filters["quoted"](retriever) not in compose.read_text("utf-8"):
+        raise ValueError(f"{compose} does not mount {str(retriever)!r}. Delete it to have it written again.")
 
 
 def _read_config(file: Path) -> list[Any]:

@@ -57,6 +57,7 @@ def export(
         return base
     if (base / "saved_model.pb").exists():
         raise ValueError(f"{str(base)!r} is itself a version. Export to the folder above it.")
+    _require_same_kind(model, base)
     graph: RequestGraph
     rounding = {}
     if isinstance(model, Ranker):
@@ -101,6 +102,16 @@ def successor_options(path: Path, live: Iterable[Ranker], items: pd.DataFrame | 
     if manifest["item_table"] and items is None:
         raise ValueError(f"The live version, {newest}, holds an item table, which its callers need. Add --items.")
     return {"int8": manifest["tables"] == "int8", "items": items if manifest["item_table"] else None}
+
+
+def _require_same_kind(model: Ranker | TwoTower, base: Path) -> None:
+    """A server moves to the newest version by itself, and its callers would all fail."""
+    versions = list_versions(base)
+    if versions and (file := versions[max(versions)] / MANIFEST).exists():
+        holds_retriever = RETRIEVAL_SCORE in read_manifest(file.read_bytes())["score_ranges"]
+        if holds_retriever != isinstance(model, TwoTower):
+            kind = "retriever" if holds_retriever else "ranker"
+            raise ValueError(f"{str(base)!r} holds a {kind}'s versions. Export this model to a folder of its own.")
 
 
 def _size(examples: list[Example], output: str, least: float) -> float:

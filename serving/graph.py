@@ -89,7 +89,7 @@ class RequestGraph:
         shapes = tf.concat([tf.shape(raw[name], tf.int64) for name in inputs], axis=0)
         expected = tf.stack([sizes.get(axis, axis) for _, axes in inputs.values() for axis in axes])
         layout = ", ".join(f"{name} [{', '.join(map(str, axes))}]" for name, (_, axes) in inputs.items())
-        raw = _after(raw, {f"Inputs must agree on sizes of at least 1: {layout}": (shapes == expected) & (shapes > 0)})
+        raw = after(raw, {f"Inputs must agree on sizes of at least 1: {layout}": (shapes == expected) & (shapes > 0)})
 
         checks = {
             f"{name} must lie between 0 and {axis}": (raw[name] >= 0) & (raw[name] <= sizes[axis])
@@ -101,7 +101,7 @@ class RequestGraph:
                 checks[f"Label {name!r} must be 0, 1 or NaN"] = (
                     (values == 0) | (values == 1) | tf.math.is_nan(values) | padding
                 )
-        return _after(raw, checks)
+        return after(raw, checks)
 
 
 class ServingGraph(RequestGraph):
@@ -131,7 +131,8 @@ class ServingGraph(RequestGraph):
         }
 
 
-def _after(raw: Tensors, checks: Tensors) -> Tensors:
+def after(raw: Tensors, checks: Tensors) -> Tensors:
+    """`raw`, once each check has held. A check's key is its message."""
     with tf.control_dependencies(
         [tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=[message]) for message, holds in checks.items()]
     ):

@@ -31,15 +31,18 @@ def recommend(
 ) -> Steps[pd.DataFrame]:
     require_count("k", k)
     require_count("count", count)
-    schema = (yield from ranker.known()).signature.schema
+    known = yield from ranker.known()
+    schema = known.signature.schema
     if by not in (None, *schema.targets):
         raise ValueError(f"`by` must be one of the ranker's labels, {list(schema.targets)}. Received: {by=}")
     if needed := [name for name in schema.features["candidates"] if name != RETRIEVAL_SCORE]:
         raise ValueError(f"The ranker needs each candidate's {needed}. Call `retrieve`, add them, and call `score`.")
     found = yield from retrieve(retriever, user, history, max(count, k), exclude_seen, time)
     if found.empty:
-        return found.reindex(columns=[*found, *schema.targets])
-    (scores,) = yield from ranker.score([{"user": user, "history": history, "candidates": found, "time": time}])
+        scores = pd.DataFrame(columns=list(schema.targets), dtype="float32")
+        scores.attrs["version"] = known.version
+    else:
+        (scores,) = yield from ranker.score([{"user": user, "history": history, "candidates": found, "time": time}])
     best = scores[by or scores.columns[0]].sort_values(ascending=False, kind="stable").index[:k]
     ranked = pd.concat([found, scores], axis=1).loc[best].reset_index(drop=True)
     ranked.attrs = {"version": scores.attrs["version"], "retriever_version": found.attrs["version"]}

@@ -21,7 +21,7 @@ from zoo.serving.signature import (
 from zoo.spec import Spec
 
 WARM_UP = Path("assets.extra", "tf_serving_warmup_requests")
-_NOW = 1_700_000_000_000
+_NOW = 4_000_000_000_000  # after any row of an item table
 _LONGEST = 256
 
 

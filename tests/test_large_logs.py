@@ -128,9 +128,11 @@ def test_a_drawn_negative_gets_no_item_feature_from_the_future(tmp_path):
     eras = data.train.in_log_order([inputs["candidates"]["era"] for inputs, _, _ in data.train])
     np.testing.assert_array_equal(data.spec.encodings["items"]["era"].values[eras - 2] > START, data.train.rows > 300)
 
-    log.assign(era=log.index // 300).to_parquet(tmp_path / "log.parquet")
-    with pytest.raises(ValueError, match="'era' changes over time"):
-        zoo.prepare_on_disk(tmp_path / "log.parquet", schema, tmp_path / "other", **options)
+    between_shards = plain_log(200).assign(user=np.arange(200) % 2, era=np.arange(200) % 2, click=1)
+    for changing in (log.assign(era=log.index // 300), between_shards):
+        changing.to_parquet(tmp_path / "log.parquet")
+        with pytest.raises(ValueError, match="'era' changes over time"):
+            zoo.prepare_on_disk(tmp_path / "log.parquet", schema, tmp_path / "other", **options)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import yaml
 from helpers import RANDOM_SPLIT, RICH_SCHEMA, START, randomise
-from serving_helpers import LOG, REQUEST
+from serving_helpers import LOG, REQUEST, place
 
 import zoo
 from zoo.models import TwoTower
@@ -51,6 +51,12 @@ def test_it_retrieves_by_the_products_that_training_computes(retriever, client):
     pd.testing.assert_frame_equal(by_item[["item", "brand"]], ITEMS)
     np.testing.assert_allclose(by_item["retrieval_score"], products, atol=1e-4)
     pd.testing.assert_frame_equal(client.retrieve(USER, HISTORY, 3, time=TIME), found[:3])
+
+
+def test_a_request_gets_the_items_as_they_were_just_before_it(client):
+    assert client.retrieve(USER, None, time=START).empty
+    found = client.retrieve(USER, None, time=START + 1)
+    assert (sorted(found["item"]), set(found["brand"])) == (list(range(20)), {"old"})
 
 
 def test_it_leaves_out_every_earlier_item_and_no_later_one(client):
@@ -112,13 +118,15 @@ def test_every_kind_of_item_feature_comes_back_as_a_request_takes_it(tmp_path):
         np.testing.assert_array_equal(*(feature.read(table[name], wire)[:] for table in (found, items)))
 
 
-def test_mistakes_are_named(retriever, data, client, server, tmp_path):
+def test_mistakes_are_named(retriever, served_model, version, exports, data, client, server, tmp_path):
     for call, message in [
         (lambda: client.recommend(USER, None, 0), "k=0"),
         (lambda: client.recommend(USER, None, by="share"), "by='share'"),
         (lambda: zoo.serving.Client(client.address, "retriever").score(**REQUEST), "is a retriever, not a ranker"),
         (lambda: zoo.serving.export(retriever, tmp_path), "needs `items`"),
         (lambda: zoo.serving.export(retriever, tmp_path, items=ITEMS[["item"]]), "'brand' is not in `items`"),
+        (lambda: zoo.serving.export(retriever, version.parent, items=ITEMS), "holds a ranker's"),
+        (lambda: zoo.serving.export(served_model, exports), "holds a retriever's"),
         (lambda: zoo.retrieval.train(data, label="share"), "label='share'"),
         (
             lambda: retriever.fit(zoo.prepare(LOG, RICH_SCHEMA, spec=retriever.spec, split=RANDOM_SPLIT).train),
@@ -137,3 +145,10 @@ def test_the_servers_configs_keep_the_retriever(version, exports, tmp_path):
     assert 'base_path: "/models/retriever"' in (tmp_path / "models.config").read_text()
     volumes = yaml.safe_load((tmp_path / "compose.yaml").read_text())["services"]["cpu"]["volumes"]
     assert {each["target"]: each["source"] for each in volumes}["/models/retriever"] == str(exports)
+    with pytest.raises(ValueError, match="does not mount"):
+        zoo.serving.write_configs(
+            version.parent, tmp_path, retriever=place(exports / "1", tmp_path / "other" / "1").parent
+        )
+    (tmp_path / "compose.yaml").unlink()
+    with pytest.raises(ValueError, match="Add --retriever"):
+        zoo.serving.write_configs(version.parent, tmp_path)

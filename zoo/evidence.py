@@ -15,6 +15,7 @@ from zoo.spec import Spec
 from zoo.times import Clock
 
 type Key = tuple[str, str]  # a feature's group and name
+DEBUTS = "debuts", ""
 
 
 @dataclass(frozen=True)
@@ -56,23 +57,24 @@ class Evidence(NamedTuple):
 
     Attributes:
         counts: For each category, the training rows of each value.
-        debuts: Each item's first moment, by its id.
+        minima: The least of something for each item, by its id. Under `DEBUTS`, that is its moment.
     """
 
     counts: dict[Key, pd.Series]
-    debuts: pd.Series
+    minima: dict[Key, pd.Series]
     samples: list[Sample]
 
     @classmethod
     def joined(cls, parts: Iterable[Evidence]) -> Evidence:
         counts: dict[Key, Totals] = {}
-        debuts, samples = Totals("min"), []
+        minima: dict[Key, Totals] = {}
+        samples = []
         for part in parts:
-            for key, counted in part.counts.items():
-                counts.setdefault(key, Totals("sum")).add(counted)
-            debuts.add(part.debuts)
+            for totals, found, how in ((counts, part.counts, "sum"), (minima, part.minima, "min")):
+                for key, amounts in found.items():
+                    totals.setdefault(key, Totals(how)).add(amounts)
             samples += part.samples
-        return cls({key: totals.merged() for key, totals in counts.items()}, debuts.merged(), samples)
+        return cls(merged(counts), merged(minima), samples)
 
     def spec(self, schema: Schema, histories: dict[str, History], clock: Clock) -> Spec:
         encodings = {
@@ -124,6 +126,10 @@ class Totals:
     def merged(self) -> pd.Series:
         joined = pd.concat([part for part in self._parts if len(part)] or self._parts)
         return joined.groupby(level=0, sort=False).agg(self._how)
+
+
+def merged(totals: dict[Key, Totals]) -> dict[Key, pd.Series]:
+    return {key: each.merged() for key, each in totals.items()}
 
 
 def value_counts(column: Column) -> pd.Series:

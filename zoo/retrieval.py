@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from zoo.arguments import require_count
 from zoo.batches import DEFAULT_BATCH_SIZE
@@ -91,6 +92,8 @@ def _write_positives(data: Data, labels: list[int], batch_size: int, folder: Pat
 def _run(folder: Path, verbose: bool) -> None:
     command = [sys.executable, "-P", "-u", "-m", "zoo.retrieval_process", str(folder)]
     environment = os.environ | {"TF_USE_LEGACY_KERAS": "1", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    if not all(map(tf.config.experimental.get_memory_growth, tf.config.get_visible_devices("GPU"))):
+        environment["CUDA_VISIBLE_DEVICES"] = "-1"  # this process has taken all their memory
     with (
         (folder / "errors").open("w+", errors="replace") as errors,
         subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=errors, text=True) as process,

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from zoo.encoding import as_in, encode_features, make_timelines, times_of
-from zoo.evidence import Evidence, FeatureSample, Key, Sample, value_counts
+from zoo.evidence import DEBUTS, Evidence, FeatureSample, Key, Sample, value_counts
 from zoo.feature_reader import FeatureReader, Tables
-from zoo.features import Category, Column, Feature, Wire
+from zoo.features import Category, Column, Wire
 from zoo.impressions import Impressions, count_repeats, read_ids, read_impressions
 from zoo.periods import PERIODS, Split
 from zoo.sampling import sample_rows
@@ -44,12 +44,20 @@ class ShardWork:
 
     def knowing(self, spec: Spec, evidence: Evidence) -> ShardWork:
         """Ready to encode."""
-        return dataclasses.replace(self, spec=spec, debuts=evidence.debuts.sort_index())
+        for (side, name), least in evidence.minima.items():
+            # A drawn negative copies a row of its own shard, which may be much older or newer than its request.
+            if side == "least" and (least != ~evidence.minima["greatest", name].reindex(least.index)).any():
+                raise ValueError(
+                    f"Column {name!r} changes over time for an item, so a drawn negative could get a value from the "
+                    "future. Give it in an item table with the log's time column instead."
+                )
+        return dataclasses.replace(self, spec=spec, debuts=evidence.minima[DEBUTS].sort_index())
 
     def survey(self, log: pd.DataFrame) -> Evidence:
         ids, rows, reader = self.read(log)
         real, training = ~rows.drawn, rows.period == 0
         debuts = pd.Series(rows.moment[real]).groupby(rows.item[real]).min().set_axis(ids["items"].values)
+        minima = {DEBUTS: debuts}
         counts: dict[Key, pd.Series] = {}
         features, nothing = [], np.zeros(0, np.float32)
         for group, named in self.schema.features.items():
@@ -58,8 +66,8 @@ class ShardWork:
                     features.append(FeatureSample(group, name, None, nothing, int((training & real).sum())))
                     continue
                 raw, wire = reader.read(group, feature, times_of(group, rows))
-                if group == "items" and not real.all() and len(log) < self.total_rows and feature.column in log:
-                    _require_steady(feature, log[feature.column], wire, ids["items"])
+                if group == "items" and self.schema.negatives and len(log) < self.total_rows and feature.column in log:
+                    minima |= _extremes(name, feature.read(log[feature.column], wire), wire, ids["items"])
                 raw = raw.take(training & real)
                 if isinstance(feature, Category):
                     counts[group, name] = value_counts(raw)
@@ -69,7 +77,7 @@ class ShardWork:
         labels, weights = rows.labels[training], rows.weight[training]
         some, sizes = self._some(len(labels)), np.bincount(rows.period[rows.scored], minlength=len(PERIODS))
         gaps, signed = np.isnan(labels).any(axis=0), (labels[weights > 0] < 0).any(axis=0)
-        return Evidence(counts, debuts, [Sample(sizes, labels[some], weights[some], gaps, signed, tuple(features))])
+        return Evidence(counts, minima, [Sample(sizes, labels[some], weights[some], gaps, signed, tuple(features))])
 
     def encode(self, log: pd.DataFrame) -> tuple[bytes, int]:
         """The shard's file, and how many of its rows repeat another."""
@@ -105,13 +113,9 @@ class ShardWork:
         return np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
 
 
-def _require_steady(feature: Feature, cells: pd.Series, wire: Wire, items: Column) -> None:
-    """A drawn negative copies a row of its own shard, which may be much older or newer than its request."""
-    values = feature.read(cells, wire)
+def _extremes(name: str, values: Column, wire: Wire, items: Column) -> dict[Key, pd.Series]:
+    """Each item's least digest, and the complement of its greatest. They agree if it has one value."""
     present = ~values.map(wire.is_missing)[:]
-    firsts = values.values.reshape(len(values.values), -1)[values.places[present], 0]
-    if pd.DataFrame({"item": items.places[present], "value": firsts}).drop_duplicates()["item"].duplicated().any():
-        raise ValueError(
-            f"Column {feature.column!r} changes over time for an item, so a drawn negative could get a value from the "
-            "future. Give it in an item table with the log's time column instead."
-        )
+    digests = pd.Series(values.digests()[present]).groupby(items.places[present]).agg(["min", "max"])
+    digests.index = items.values[digests.index]
+    return {("least", name): digests["min"], ("greatest", name): ~digests["max"]}

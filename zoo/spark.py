@@ -1,7 +1,6 @@
 """Has Spark divide a log by user, and add up what its shards show."""
 
 import contextlib
-import itertools
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -29,8 +28,8 @@ from zoo.times import Clock
 
 _ROW_BITS = 33  # of `monotonically_increasing_id`, below those of the partition
 _BLOCK_BITS = 20  # so that there are few blocks of moments, and few moments in a block
-_DEBUTS, _SAMPLES = -1, -2  # topics beside the features' numbers
-_FACTS = pa.schema({"topic": pa.int64(), "number": pa.int64(), "text": pa.string(), "amount": pa.int64()})
+_SAMPLE = json.dumps(["sample"])
+_FACTS = pa.schema({"topic": pa.string(), "number": pa.int64(), "text": pa.string(), "amount": pa.int64()})
 
 
 class SparkShards:
@@ -59,7 +58,9 @@ class SparkShards:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self._release()
-        if isinstance(error, PythonException) and (causes := re.findall(r"^ValueError: (.*)", str(error), re.M)):
+        if isinstance(error, PythonException) and (
+            causes := re.findall(r"^ValueError: (.+(?:\n\S.*)*)", str(error), re.M)
+        ):
             raise ValueError(causes[-1]) from None
 
     def some_times(self) -> pd.Series:
@@ -80,26 +81,31 @@ class SparkShards:
         return np.array(found)
 
     def survey(self, work: ShardWork) -> Evidence:
-        keys = [(group, name) for group, features in work.schema.features.items() for name in features]
+        """A topic is a field of `Evidence` and one of its keys. An id is a `number` or a `text`."""
 
         def facts_of(log: pd.DataFrame) -> pa.Table:
-            counts, debuts, (sample,) = work.survey(log)
-            topics = {keys.index(key): each for key, each in counts.items()} | {_DEBUTS: debuts}
-            sampled = {"topic": _SAMPLES, "number": log.index[0], "text": json.dumps(to_config(sample)), "amount": 0}
-            return pa.concat_tables(
-                [*itertools.starmap(_to_facts, topics.items()), pa.Table.from_pylist([sampled], _FACTS)]
-            )
+            counts, minima, (sample,) = work.survey(log)
+            sampled = {"topic": _SAMPLE, "number": log.index[0], "text": json.dumps(to_config(sample)), "amount": 0}
+            tables = [
+                _to_facts(json.dumps([field, *key]), amounts)
+                for field, found in (("counts", counts), ("minima", minima))
+                for key, amounts in found.items()
+            ]
+            return pa.concat_tables([*tables, pa.Table.from_pylist([sampled], _FACTS)])
 
-        facts = self._map(facts_of, "topic long, number long, text string, amount long")
-        amount = sql.when(sql.col("topic") == _DEBUTS, sql.min("amount")).otherwise(sql.sum("amount"))
+        facts = self._map(facts_of, "topic string, number long, text string, amount long")
+        amount = sql.when(sql.col("topic").startswith('["minima"'), sql.min("amount")).otherwise(sql.sum("amount"))
         totals = facts.groupBy("topic", "number", "text").agg(amount.alias("amount")).toArrow()
-
-        def about(topic: int) -> pa.Table:
-            return totals.filter(pc.field("topic") == topic)
-
-        counts = {key: _from_facts(about(topic)) for topic, key in enumerate(keys)}
-        samples = [from_config(json.loads(text)) for text in about(_SAMPLES).sort_by("number")["text"].to_pylist()]
-        return Evidence(counts, _from_facts(about(_DEBUTS)), samples)
+        evidence = Evidence({}, {}, [])
+        for topic in totals["topic"].unique().to_pylist():
+            about, (field, *key) = totals.filter(pc.field("topic") == topic), json.loads(topic)
+            if topic == _SAMPLE:
+                evidence.samples.extend(
+                    from_config(json.loads(text)) for text in about.sort_by("number")["text"].to_pylist()
+                )
+            else:
+                getattr(evidence, field)[tuple(key)] = _from_facts(about)
+        return evidence
 
     def encode(self, work: ShardWork) -> Iterator[tuple[bytes, int]]:
         """The files pass through the driver, so the executors need not share its disk."""
@@ -155,10 +161,12 @@ def _at_rank(keys: np.ndarray, counts: np.ndarray, rank: int) -> tuple[int, int]
     return int(keys[place]), rank - counts[:place].sum()
 
 
-def _to_facts(topic: int, amounts: pd.Series) -> pa.Table:
+def _to_facts(topic: str, amounts: pd.Series) -> pa.Table:
     keys = {"number" if amounts.index.dtype == np.int64 else "text": amounts.index.to_numpy()}
     unused = dict.fromkeys(("number", "text"), pa.nulls(len(amounts)))
-    return pa.table({"topic": np.full(len(amounts), topic), **unused | keys, "amount": amounts.to_numpy()}).cast(_FACTS)
+    return pa.table({"topic": pa.repeat(topic, len(amounts)), **unused | keys, "amount": amounts.to_numpy()}).cast(
+        _FACTS
+    )
 
 
 def _from_facts(facts: pa.Table) -> pd.Series:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from zoo.batches import Batches, in_period
 from zoo.encoding import times_of
-from zoo.evidence import Evidence, Key, Totals, counted, value_counts
+from zoo.evidence import Evidence, Key, Totals, counted, merged, value_counts
 from zoo.feature_reader import Tables
 from zoo.features import Category, Encoding, Vocabulary
 from zoo.files import Scratch
@@ -100,7 +100,7 @@ class UpdateData:
             for (group, name), totals in counts.items():
                 raw, _ = reader.read(group, spec.schema.features[group][name], times_of(group, rows))
                 totals.add(value_counts(raw.take(recent)))
-        return {key: totals.merged() for key, totals in counts.items()}
+        return merged(counts)
 
     def _periods(self, spec: Spec) -> tuple[Batches, Batches]:
         work, scratch = self._work.knowing(spec, self._evidence), Scratch()

@@ -94,7 +94,7 @@ def test_timestamps_are_instants_whatever_the_sessions_zone(spark):
 
 
 def test_bad_input_is_named_and_leaves_nothing(spark, tmp_path):
-    log = plain_log()
+    log, drawn = plain_log(), dataclasses.replace(SCHEMA, negatives=1, item_features=["era"])
     for frame, schema, message in [
         (
             distributed(spark, log.assign(click=log["click"].mask(log.index == 33, 7))),
@@ -102,8 +102,9 @@ def test_bad_input_is_named_and_leaves_nothing(spark, tmp_path):
             "'click' has 7 in row 33",
         ),
         (distributed(spark, log), dataclasses.replace(SCHEMA, time="when"), "'when' is not in the log"),
+        (distributed(spark, log.assign(era=log["user"], click=1)), drawn, "'era' changes over time"),
         (distributed(spark, log).limit(0), SCHEMA, "has no rows"),
     ]:
         with pytest.raises(ValueError, match=message):
-            zoo.prepare_on_disk(frame, schema, tmp_path / "data")
+            zoo.prepare_on_disk(frame, schema, tmp_path / "data", rows_in_memory=10)
     assert not list(tmp_path.iterdir())

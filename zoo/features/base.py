@@ -64,6 +64,11 @@ class Column:
         chunks = [self.values[start : start + _CHUNK] for start in range(0, len(self.values), _CHUNK)]
         return Column(np.concatenate([function(tf.constant(chunk)).numpy() for chunk in chunks]), self.places)
 
+    def digests(self) -> np.ndarray:
+        """An int64 for each row, which is the same for equal values in any column."""
+        values = pd.DataFrame(self.values.reshape(len(self.values), -1), dtype=self.values.dtype)
+        return pd.util.hash_pandas_object(values, index=False).to_numpy().view(np.int64)[self.places]
+
     def counts(self) -> np.ndarray:
         """How many rows have each of `values`."""
         return np.bincount(self.places, minlength=len(self.values))
