@@ -54,7 +54,8 @@ def measure(client: zoo.serving.Client, log: pd.DataFrame, period: str, count: i
                 "recall, retriever": wanted.isin(retrieved).mean(),
                 "NDCG, popularity": ndcg(by_popularity, wanted),
                 "NDCG, retriever": ndcg(retrieved, wanted),
-                "NDCG, ranker": ndcg(ranked["item_id"], wanted),
+                "NDCG, ranker's score alone": ndcg(ranked.sort_values("rated", ascending=False)["item_id"], wanted),
+                "NDCG, recommended": ndcg(ranked["item_id"], wanted),
                 "milliseconds": milliseconds,
             }
         )
@@ -63,10 +64,10 @@ def measure(client: zoo.serving.Client, log: pd.DataFrame, period: str, count: i
 
 def report(figures: pd.DataFrame) -> None:
     print(figures.mean().round(4).to_string())
-    gains = (figures["NDCG, ranker"] - figures["NDCG, retriever"]).groupby("user").agg(["sum", "size"]).to_numpy()
+    gains = (figures["NDCG, recommended"] - figures["NDCG, retriever"]).groupby("user").agg(["sum", "size"]).to_numpy()
     draws = gains[np.random.default_rng(0).integers(len(gains), size=(2000, len(gains)))].sum(axis=1)
     low, high = np.quantile(draws[:, 0] / draws[:, 1], [0.025, 0.975])
-    print(f"The ranker's gain in NDCG: 95% interval [{low:+.4f}, {high:+.4f}], resampling users")
+    print(f"Ranking's gain in NDCG: 95% interval [{low:+.4f}, {high:+.4f}], resampling users")
 
 
 def main() -> None:

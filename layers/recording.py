@@ -23,6 +23,7 @@ def recording() -> Iterator[Recording]:
 
 def recorded(layer: keras.layers.Layer, weights: Tensor) -> Tensor:
     """Returns `weights`. A layer with one head may leave that axis out."""
-    if (found := _recording.get()) is not None:
+    found = _recording.get()  # not with `:=`, of which AutoGraph warns
+    if found is not None:
         found.setdefault(layer, weights if len(weights.shape) == 4 else weights[:, None])
     return weights

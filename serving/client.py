@@ -146,7 +146,8 @@ class Client(_Connection):
             k: How many to return. There are fewer if the retriever runs out of items.
             count: How many to retrieve and rank.
             exclude_seen: Leave out the items of `history`.
-            by: The label to order by. Left out, it is the first.
+            by: The label to order by. Left out, it is the first. If the ranker was trained on drawn negatives, the
+                order is by its log-odds plus the retrieval score.
         """
         return self._run(recommend(self._retriever, self._dialogue, user, history, k, count, exclude_seen, by, time))
 

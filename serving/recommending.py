@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+from scipy import special
 
 from zoo.arguments import require_count
+from zoo.labels import Label
 from zoo.serving.dialogue import Dialogue, Steps
 from zoo.serving.request_table import Rows
 from zoo.serving.retrieval_signature import RETRIEVAL_SCORE
@@ -43,7 +45,11 @@ def recommend(
         scores.attrs["version"] = known.version
     else:
         (scores,) = yield from ranker.score([{"user": user, "history": history, "candidates": found, "time": time}])
-    best = scores[by or scores.columns[0]].sort_values(ascending=False, kind="stable").index[:k]
+    merit = scores[label := by or scores.columns[0]]
+    if schema.negatives and isinstance(schema.targets[label], Label):
+        # Such a ranker has only learned to tell an item from random ones, and not how likely it is to come next.
+        merit = special.logit(merit) + found[RETRIEVAL_SCORE]
+    best = merit.sort_values(ascending=False, kind="stable").index[:k]
     ranked = pd.concat([found, scores], axis=1).loc[best].reset_index(drop=True)
     ranked.attrs = {"version": scores.attrs["version"], "retriever_version": found.attrs["version"]}
     return ranked

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from helpers import RANDOM_SPLIT, RICH_SCHEMA, START, randomise
-from serving_helpers import LOG, REQUEST, place
+from helpers import RANDOM_SPLIT, RICH_SCHEMA, START, randomise, small
+from serving_helpers import LOG, REQUEST, place, serve
 
 import zoo
 from zoo.models import TwoTower
@@ -84,6 +84,15 @@ def test_it_recommends_the_retrieved_items_that_the_ranker_scores_highest(served
 
     pd.testing.assert_frame_equal(asyncio.run(ask()), expected, atol=1e-5)
     assert len(client.recommend(USER | {"user": "stranger"}, None, 15, count=5)) == 15
+
+
+def test_a_ranker_of_drawn_negatives_adds_to_the_retrieval_score(exports, tmp_path):
+    spec = zoo.prepare(LOG, dataclasses.replace(RICH_SCHEMA, negatives=2), history=2).spec
+    zoo.serving.export(randomise(small(zoo.models.Pooling, spec, summaries=False)), tmp_path / "ranker")
+    with serve(tmp_path / "ranker", retriever=exports) as client:
+        ranked = client.recommend(USER, HISTORY, 20, time=TIME)
+    assert (np.log(ranked["click"] / (1 - ranked["click"])) + ranked["retrieval_score"]).diff().max() < 1e-5
+    assert not ranked["click"].is_monotonic_decreasing
 
 
 def test_every_kind_of_item_feature_comes_back_as_a_request_takes_it(tmp_path):

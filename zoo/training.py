@@ -1,5 +1,6 @@
 """The one way in which `compare` and the command line train every model."""
 
+import importlib.util
 import math
 import time
 import warnings
@@ -82,9 +83,9 @@ def _fit(
     stopping = keras.callbacks.EarlyStopping(min_delta=_MIN_GAIN, patience=patience, restore_best_weights=True)
     checkpoint = Checkpoint(file, stopping)
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=Console(stderr=True, quiet=not verbose), transient=True, refresh_per_second=2
-    ) as bar:
+    console = Console(stderr=True, quiet=not verbose)
+    no_bar = console.is_jupyter and not importlib.util.find_spec("ipywidgets")
+    with Progress(*columns, console=console, transient=True, refresh_per_second=2, disable=no_bar) as bar:
         callbacks = [clock, *callbacks, stopping, checkpoint, _ShowProgress(bar, escape(title)), clock.starter]
         try:
             model.fit(data.train, validation_data=data.valid, epochs=epochs, callbacks=callbacks, verbose=0)
