@@ -16,6 +16,7 @@ from tasks import ROLES, write_task
 
 import zoo
 
+TIMED_EPOCHS = 2
 GIANT = 1_000_000  # events of one user
 
 
@@ -33,15 +34,22 @@ def compare_training(file: Path, folder: Path, seeds: int) -> None:
     schema = zoo.Schema(**ROLES)
     held = zoo.prepare(zoo.read_log(file), schema, split="split")
     stored = zoo.prepare_on_disk(file, schema, folder / "task", split="split", rows_in_memory=held.train.size // 12)
+    sources = {"in memory": held, "from the folder": stored}
     for seed in range(seeds):
-        for name, data in (("in memory", held), ("from the folder", stored)):
+        models, aucs, seconds = {}, {}, dict.fromkeys(sources, 0.0)
+        for name, data in sources.items():
             keras.utils.set_random_seed(seed)
-            model = zoo.models.BST(data.spec)
-            model.fit(data.train, verbose=0)
-            auc, start = model.evaluate(data.valid, verbose=0, return_dict=True)["auc"], time.perf_counter()
-            model.fit(data.train, verbose=0)
-            rate = data.train.size / (time.perf_counter() - start)
-            print(f"Seed {seed}, {name}: AUC {auc:.4f} after an epoch, {rate:,.0f} examples a second", flush=True)
+            models[name] = zoo.models.BST(data.spec)
+            aucs[name] = models[name].fit(data.train, validation_data=data.valid, verbose=0).history["val_auc"][0]
+        for name, data in [*sources.items()] * TIMED_EPOCHS:  # in turns, since the machine's speed drifts
+            start = time.perf_counter()
+            models[name].fit(data.train, verbose=0)
+            seconds[name] += time.perf_counter() - start
+        for name in sources:
+            rate = TIMED_EPOCHS * held.train.size / seconds[name]
+            print(
+                f"Seed {seed}, {name}: AUC {aucs[name]:.4f} after an epoch, {rate:,.0f} examples a second", flush=True
+            )
 
 
 def main() -> None:

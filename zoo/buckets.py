@@ -10,6 +10,7 @@ MAX_SHAPES = 6
 # Rough costs, in units of one history event passing through a model.
 _CANDIDATE_COST = 20.0
 _PAIR_COST = 0.1
+_STEP_COST = 4000.0  # whatever its size
 _COMPILE_COST = 1.5e6  # for each of the few epochs that a fit has
 
 
@@ -51,6 +52,8 @@ class Layout:
             shape = self.assign(lengths, counts)
             np.add.at(own, shape, frequency * -(-counts // self._sizes[shape, 1]))
         heights = np.minimum(batch_size // self._sizes[:, 1], rows.max(axis=0))
+        if len(tallies) > 1:
+            heights = np.array(list(map(_height, rows.T, heights, row_cost(*self._sizes.T), strict=True)))
         self.shapes: list[tuple[int, int, int]] = list(map(tuple, np.column_stack([heights, self._sizes]).tolist()))
         self.batches = -(-rows // heights)
 
@@ -58,6 +61,13 @@ class Layout:
         """Each request's place among the shapes."""
         kind, lengths, counts = _kinds(lengths, counts)
         return _costs(self._sizes, lengths, counts, self._least).argmin(axis=0)[kind]
+
+
+def _height(rows: np.ndarray, most: int, cost: float) -> int:
+    """Each shard ends on a part-filled batch, so a height somewhat below the `most` can waste less."""
+    heights = np.arange(most, most // 2, -1)
+    batches = (-(-rows // heights[:, None])).sum(axis=1)
+    return heights[np.argmin(batches * (heights * cost + _STEP_COST))]
 
 
 def _kinds(lengths: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
