@@ -61,7 +61,7 @@ def test_warms_up_with_requests_of_no_real_user(version):
     assert [request.model_spec.signature_name for request in requests] == ["serving_default"] * 2 + ["describe"]
     for request in requests[:2]:
         assert set(request.inputs["user"].string_val) == {b""}
-        assert tf.make_ndarray(request.inputs["history_time"]).max() < 1000 * LOG["time"].min()
+        assert tf.make_ndarray(request.inputs["history_time"]).min() > 1000 * LOG["time"].max()
 
 
 @in_cpp
