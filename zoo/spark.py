@@ -94,7 +94,8 @@ class SparkShards:
             return pa.concat_tables([*tables, pa.Table.from_pylist([sampled], _FACTS)])
 
         facts = self._map(facts_of, "topic string, number long, text string, amount long")
-        amount = sql.when(sql.col("topic").startswith('["minima"'), sql.min("amount")).otherwise(sql.sum("amount"))
+        counted = sql.when(sql.col("topic").startswith('["counts"'), sql.col("amount"))  # the others' sum may overflow
+        amount = sql.coalesce(sql.sum(counted), sql.min("amount"))
         totals = facts.groupBy("topic", "number", "text").agg(amount.alias("amount")).toArrow()
         evidence = Evidence({}, {}, [])
         for topic in totals["topic"].unique().to_pylist():
