@@ -21,8 +21,7 @@ class HSTU(Ranker):
 
     def __init__(self, spec: Spec, *, heads: int = 4, blocks: int = 2, **options: Any) -> None:
         super().__init__(spec, **options)
-        lengths = [min(each.length, self.history_limit or each.length) for each in spec.histories.values()]
-        self.encoders = [HstuEncoder(length, heads, blocks, self.dropout) for length in lengths]
+        self.encoders = [HstuEncoder(length, heads, blocks, self.dropout) for length in self.history_lengths().values()]
 
     def interest(self, fields: Fields) -> list[Tensor]:
         return [

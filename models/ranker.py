@@ -85,6 +85,10 @@ class Ranker(Configured):
         """The embedding tables."""
         return self.embedder.tables
 
+    def history_lengths(self) -> dict[str, int]:
+        """The most events of each history that it reads."""
+        return {name: min(each.length, self.history_limit or each.length) for name, each in self.spec.histories.items()}
+
     def interest(self, fields: Fields) -> Tensor | list[Tensor]:
         """What the histories say about each candidate.
 

@@ -28,8 +28,8 @@ class RetrievalSignature(Signature):
     kind: ClassVar[str] = "retriever"
 
     @property
-    def sent(self) -> list[Port]:
-        return [port for port in self.ports if port.part != "candidates"]
+    def sent(self) -> tuple[Port, ...]:
+        return tuple(port for port in self.ports if port.part != "candidates")
 
     @property
     def returned(self) -> list[Port]:

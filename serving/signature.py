@@ -96,8 +96,8 @@ class Signature(Storable):
         return cls(spec.schema, spec.clock, tuple(ports.values()))
 
     @property
-    def sent(self) -> list[Port]:
-        return list(self.ports)
+    def sent(self) -> tuple[Port, ...]:
+        return self.ports
 
     @property
     def inputs(self) -> dict[str, tuple[str, tuple[str | int, ...]]]:

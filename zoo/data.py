@@ -82,3 +82,8 @@ class Data:
 
     def __repr__(self) -> str:
         return f"Data({', '.join(f'{name}={batches}' for name, batches in self._periods.items())})"
+
+
+def require_data(data: object) -> None:
+    if not isinstance(data, Data):
+        raise ValueError(f"`data` must be what zoo.prepare returned, not {type(data).__name__}.")

@@ -51,11 +51,8 @@ def prepare_on_disk(
         rows_in_memory: About how many rows a shard has.
         overwrite: Replace prepared data in `out`.
     """
-    folder, histories, tables = (
-        Path(out).expanduser().resolve(),
-        checked_histories(history, schema, spec),
-        (users, items),
-    )
+    folder, tables = Path(out).expanduser().resolve(), (users, items)
+    histories = checked_histories(history, schema, spec)
     require_count("batch_size", batch_size)
     require_count("rows_in_memory", rows_in_memory)
     require_share("keep_negatives", keep_negatives)

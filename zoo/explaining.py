@@ -92,9 +92,7 @@ class _Variants:
         self._encodings = model.spec.encodings | {
             "candidates": model.spec.encodings["items"] | model.spec.encodings["candidates"]
         }
-        self._limits = {
-            name: min(each.length, model.history_limit or each.length) for name, each in model.spec.histories.items()
-        }
+        self._limits = model.history_lengths()
         self.read = {
             name: history["place"][0, : min(history["length"][0], self._limits[name])]
             for name, history in self._inputs["histories"].items()

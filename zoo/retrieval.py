@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from zoo.arguments import require_count
 from zoo.batches import DEFAULT_BATCH_SIZE
-from zoo.data import Data
+from zoo.data import Data, require_data
 from zoo.models.two_tower import TwoTower
 from zoo.periods import PERIODS
 from zoo.prepared_folder import write_description
@@ -51,8 +51,7 @@ def train(
     Returns:
         The best epoch's model, for `zoo.serving.export(model, path, items=...)`.
     """
-    if not isinstance(data, Data):
-        raise ValueError(f"`data` must be what zoo.prepare returned, not {type(data).__name__}.")
+    require_data(data)
     require_count("epochs", epochs)
     require_count("batch_size", batch_size)
     names, binary = list(data.spec.targets), data.spec.schema.binary

@@ -17,7 +17,7 @@ from zoo.comparison.latency import scoring_milliseconds
 from zoo.comparison.ledger import PREDICTION_KEYS, Ledger, validation_losses
 from zoo.comparison.references import ITEM_RATE, REFERENCES, TREES, BoostedTrees, ItemRate
 from zoo.comparison.report import Report
-from zoo.data import Data
+from zoo.data import Data, require_data
 from zoo.files import file_names
 from zoo.models import BST, BSTDIN, DIN, CCFormer, Pooling, Ranker, WideDeep
 from zoo.models.replicas import require_one_worker
@@ -62,8 +62,7 @@ def compare(
         checkpoints: A folder for each model as it finishes and for the one in training. The same call resumes from it.
         verbose: Show progress.
     """
-    if not isinstance(data, Data):
-        raise ValueError(f"`data` must be what zoo.prepare returned, not {type(data).__name__}.")
+    require_data(data)
     require_count("seeds", seeds)
     epochs = most_epochs(epochs)
     factories = _by_name(models)
